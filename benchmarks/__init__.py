@@ -1,0 +1,1 @@
+"""Benchmarks of fastmix against plain loops and other libraries."""
