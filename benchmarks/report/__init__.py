@@ -1,0 +1,1 @@
+"""`python -m benchmarks.report` measures the full table and writes docs/performance.md."""
