@@ -1,0 +1,114 @@
+"""Turning what callers pass into arrays, or into errors that name the argument and the cause."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from fastmix._engine.memory import Array, read_only
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def float_dtype(dtype: np.dtype) -> np.dtype:
+    """float32 stays float32, in either byte order. Every other number is read as float64."""
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 4 else FLOAT64
+
+
+def is_plain_table(X: Any) -> bool:
+    """Whether X needs none of scikit-learn's conversions, which cost more than a small query."""
+    return (
+        type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size > 0
+    )
+
+
+def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
+    """A non-empty 2-D numeric array of any dtype and order, or CSR if `sparse` allows.
+
+    Values are not scanned here: kernels notice NaN and inf on their way, at no cost.
+    """
+    if is_plain_table(X):
+        return X
+    if np.ma.isMaskedArray(X):
+        X = X.astype(float_dtype(X.dtype)).filled(np.nan)
+    if getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M"):
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
+    try:
+        return check_array(
+            X,
+            accept_sparse="csr" if sparse else False,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+            input_name=name,
+        )
+    except ValueError as error:
+        raise ValueError(f"{name} is not a table of numbers. {error}") from error
+
+
+def as_float_rows(X: Array) -> Array:
+    """A dense table in the one form that kernels read."""
+    return read_only(X, float_dtype(X.dtype))
+
+
+def check_finite(X: Array, name: str = "X", row_numbers: Any = None) -> None:
+    """Name the first cell that is NaN or inf. `row_numbers` maps X's rows to the caller's."""
+    is_finite = np.isfinite(X)
+    if not is_finite.all():
+        row, column = np.unravel_index(np.argmin(is_finite), X.shape)
+        value = "NaN" if np.isnan(X[row, column]) else "infinity"
+        number = row if row_numbers is None else row_numbers[row]
+        raise ValueError(f"Input {name} contains {value} at row {number}, column {column}.")
+
+
+def as_parameter(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:
+    """A finite float64 array of model parameters."""
+    try:
+        array = np.asarray(values)
+        array = read_only(
+            array.astype(float)
+            if array.dtype == object
+            else array.astype(float, casting="same_kind", copy=False)
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers. {error}") from error
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} should have the shape {shape}, but has {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return array
+
+
+def as_row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = as_parameter(sample_weight, "sample_weight", (n_rows,))
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}.")
+    if not weights.any():
+        raise ValueError("sample_weight must hold a non-zero weight, but all weights are zero.")
+    return weights
+
+
+def check_integer(value: Any, name: str, minimum: int) -> None:
+    if not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+
+
+def check_non_negative(value: Any, name: str, *, finite: bool = True) -> None:
+    if not isinstance(value, Real) or not float(value) >= 0 or (finite and math.isinf(value)):
+        raise ValueError(f"{name} must be a non-negative number, got {value!r}.")
+
+
+def check_option(value: Any, name: str, options: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+def check_flag(value: Any, name: str) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")

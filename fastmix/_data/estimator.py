@@ -1,0 +1,65 @@
+"""What every estimator shares: reading input, failing cleanly and pickling."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastmix._data.checks import as_table, is_plain_table
+from fastmix._engine.threads import check_n_jobs
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+FORMAT_VERSION = 1
+_FORMAT_KEY = "_fastmix_format"
+
+
+def atomic(method: Method) -> Method:
+    """Leave the estimator as it was if the method fails or is interrupted."""
+
+    @functools.wraps(method)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return method(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
+
+
+class Estimator(BaseEstimator):
+    n_jobs: int | None
+
+    def _read_table(self, X: Any, *, reset: bool, sparse: bool = False) -> Any:
+        """Convert X, and record (`reset`) or check its width and column names."""
+        check_n_jobs(self.n_jobs)
+        if is_plain_table(X) and not hasattr(self, "feature_names_in_"):
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == getattr(self, "n_features_in_", X.shape[1]):
+                return X
+        table = as_table(X, sparse=sparse)
+        validate_data(
+            self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
+        )
+        return table
+
+    def _check_fitted(self, attribute: str) -> None:
+        if not hasattr(self, attribute):  # scikit-learn's check is too slow for one-row calls
+            check_is_fitted(self, attribute)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), _FORMAT_KEY: FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state[_FORMAT_KEY]
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was saved in format {version}, and this fastmix reads formats up to "
+                f"{FORMAT_VERSION}. Upgrade fastmix."
+            )
+        vars(self).update({name: value for name, value in state.items() if name != _FORMAT_KEY})

@@ -1,0 +1,117 @@
+"""Row sources: algorithms see data only as blocks to map over, and as samples."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from fastmix._data.checks import as_float_rows, check_finite, float_dtype
+from fastmix._engine.memory import Array, read_only
+
+Summary = TypeVar("Summary")
+
+ALL_ONES = read_only(np.empty(0))
+
+# Limits on one block: they bound converted copies, and the wait for Ctrl-C.
+_BLOCK_CELLS = 1 << 23
+_BLOCK_CYCLES = 2e9
+_MIN_BLOCK_ROWS = 1024
+_PREVIEW_ROWS = 255
+
+
+class RowBlock(NamedTuple):
+    """Rows in the form that kernels read."""
+
+    X: Array
+    weights: Array  # ALL_ONES, or positive and relative to the source's `weight_unit`
+    row_numbers: Any  # where each row is in the caller's data
+
+    def check_finite(self) -> None:
+        check_finite(self.X, "X", self.row_numbers)
+
+
+def evenly_spaced(X: Array, count: int) -> Array:
+    """At most `count` rows from all over X."""
+    return X[:: -(-X.shape[0] // count)]
+
+
+def rows_per_block(n_features: int, cycles_per_row: float) -> int:
+    return max(_MIN_BLOCK_ROWS, int(min(_BLOCK_CELLS / n_features, _BLOCK_CYCLES / cycles_per_row)))
+
+
+class RowSource:
+    """The rows of an array that have any weight.
+
+    Weights are divided by their mean, `weight_unit`, so that their scale cannot affect a fit.
+    """
+
+    def __init__(self, X: Array, weights: Array | None = None, n_jobs: int | None = None) -> None:
+        self.n_jobs, self.dtype = n_jobs, float_dtype(X.dtype)
+        self.row_numbers: Any = range(len(X))
+        self.weight_unit, self.weights = 1.0, ALL_ONES
+        if weights is not None:
+            if not weights.all():
+                check_finite(X[weights == 0], "X", np.flatnonzero(weights == 0))
+                self.row_numbers = np.flatnonzero(weights)
+                X, weights = X[self.row_numbers], weights[self.row_numbers]
+            largest = weights.max()
+            self.weight_unit = float(np.mean(weights / largest) * largest)
+            self.weights = read_only(weights / self.weight_unit)
+        self.X = as_float_rows(X)
+        self.n_rows, self.n_features = X.shape
+
+    @property
+    def total_weight(self) -> float:
+        return self.n_rows * self.weight_unit
+
+    def blocks(self, cycles_per_row: float) -> Iterator[RowBlock]:
+        """The same cost always gives the same blocks, so callers may keep state for each."""
+        step = rows_per_block(self.n_features, cycles_per_row)
+        return (self._block(slice(start, start + step)) for start in range(0, self.n_rows, step))
+
+    def head(self, n_rows: int) -> RowBlock:
+        return self._block(slice(n_rows))
+
+    def _block(self, rows: slice) -> RowBlock:
+        return RowBlock(self.X[rows], self.weights[rows], self.row_numbers[rows])
+
+    def reduce(
+        self,
+        summarise: Callable[[RowBlock], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        cycles_per_row: float,
+    ) -> Summary:
+        """Summarise each block, and merge the summaries in a fixed order."""
+        return functools.reduce(merge, map(summarise, self.blocks(cycles_per_row)))
+
+    def reduce_with_state(
+        self,
+        step: Callable[[RowBlock, Any], tuple[Summary, Any]],
+        merge: Callable[[Summary, Summary], Summary],
+        cycles_per_row: float,
+        states: list[Any] | None,
+    ) -> tuple[Summary, list[Any]]:
+        """Like `reduce`, but `step` also takes and returns its block's state, at first None."""
+        merged, new_states = None, []
+        for number, block in enumerate(self.blocks(cycles_per_row)):
+            summary, state = step(block, states and states[number])
+            merged = summary if merged is None else merge(merged, summary)
+            new_states.append(state)
+        return cast(Summary, merged), new_states
+
+    def preview(self) -> Array:
+        """A few rows from all over the data."""
+        return as_float_rows(evenly_spaced(self.X, _PREVIEW_ROWS))
+
+    def for_seeding(self, random_state: np.random.RandomState) -> "RowSource":
+        """Rows in memory that a start can be chosen from."""
+        return self
+
+    def whole(self) -> RowBlock:
+        return self._block(slice(None))
+
+    def draw_rows(self, count: int, random_state: np.random.RandomState) -> Array:
+        """Distinct rows, drawn in proportion to their weights."""
+        shares = self.weights / self.weights.sum() if len(self.weights) else None
+        return self.X[random_state.choice(self.n_rows, size=count, replace=False, p=shares)]

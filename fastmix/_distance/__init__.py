@@ -1,0 +1,1 @@
+"""Distance algorithms in plain Python, shared by the public kernels and the estimators."""

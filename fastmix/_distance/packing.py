@@ -1,0 +1,80 @@
+"""Putting rows into a frame, and encoding them for the screen."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmix._data.sources import evenly_spaced
+from fastmix._engine.memory import Array, aligned_zeros, reused
+from fastmix._engine.target import BLOCK
+from fastmix._engine.threads import round_up, split
+from fastmix._kernels.distance.screen import (
+    FLOOR,
+    PANEL,
+    WIDTH,
+    BytePanels,
+    FloatPanels,
+    Frame,
+    Probes,
+    pack_rows,
+)
+
+_FRAME_ROWS = 255
+_SIGN_BITS = np.uint32(0x80808080).view(np.int32)
+
+
+@np.errstate(all="ignore")
+def choose_frame(X: Array, dtype: np.dtype) -> Frame:
+    """Centre and scale typical rows, whatever the outliers. Any frame gives exact answers."""
+    sample = evenly_spaced(X, _FRAME_ROWS).astype(dtype)
+    origin = np.sort(sample, axis=0)[len(sample) // 2]
+    limits = np.finfo(dtype)
+    origin[~(np.abs(origin) < limits.max * limits.eps / 4)] = 0  # subtracting it must not overflow
+    reaches = np.sort(np.abs(sample - origin).max(axis=1))
+    reaches = reaches[reaches > 0]
+    exponent = math.frexp(reaches[len(reaches) // 2])[1] if len(reaches) else 0
+    return Frame(origin, 2.0 ** -max(limits.minexp + 2, min(exponent, limits.maxexp - 4)))
+
+
+def empty_panels(kind: type, n_panels: int, n_features: int) -> Any:
+    if kind is BytePanels:
+        codes = aligned_zeros((n_panels, round_up(n_features, 4) // 4 + 1, PANEL), np.int32)
+    else:
+        codes = aligned_zeros((n_panels, n_features, PANEL), np.float32)
+    return kind(codes, aligned_zeros((n_panels, 3, PANEL), np.float32))
+
+
+@reused
+def packing_scratch(n_workers: int, n_features: int) -> tuple[Array, Array]:
+    """Row numbers and a tile for each worker."""
+    tiles = aligned_zeros((n_workers, round_up(n_features, 4), PANEL), np.float32)
+    return aligned_zeros((n_workers, PANEL), np.int64), tiles
+
+
+def pack_panels(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Any:
+    """Encode rows that are in kernel form, as FloatPanels or BytePanels."""
+    n_panels, n_features = -(-len(X) // PANEL), X.shape[1]
+    panels = empty_panels(kind, n_panels, n_features)
+    if X.itemsize > frame.origin.itemsize:
+        frame = Frame(frame.origin.astype(X.dtype), frame.scale)
+    division = split(n_panels, 2 * PANEL * (n_features + 2), n_jobs)
+    pack_rows(division, X, frame, *packing_scratch(division.n_workers, n_features), panels)
+    return panels
+
+
+def may_hold_non_finite(panels: FloatPanels | BytePanels) -> bool:
+    return bool(panels.terms[:, WIDTH].max() == np.inf)
+
+
+def pack_probes(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Probes:
+    panels, n_rows = pack_panels(X, frame, kind, n_jobs), len(X)
+    lanes, n_padded = min(n_rows, PANEL), round_up(n_rows, BLOCK)
+    codes = np.zeros((n_padded, panels.codes.shape[1]), panels.codes.dtype)
+    codes[:n_rows] = panels.codes[..., :lanes].swapaxes(1, 2).reshape(-1, codes.shape[1])[:n_rows]
+    if kind is BytePanels:
+        codes ^= _SIGN_BITS
+    terms = np.zeros((3, n_padded), np.float32)
+    terms[:, :n_rows] = panels.terms[..., :lanes].swapaxes(0, 1).reshape(3, -1)[:, :n_rows]
+    terms[FLOOR, n_rows:] = np.inf
+    return Probes(codes, terms)

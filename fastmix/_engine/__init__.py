@@ -1,0 +1,1 @@
+"""Compile policy, cache, thread launch and explicit vectors."""

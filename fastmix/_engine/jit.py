@@ -1,0 +1,47 @@
+"""The one compile policy.
+
+No fastmath, so NaN and inf keep their meaning, and no reference counting, so compiled code
+cannot allocate: callers own every array.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+from numba.extending import overload
+
+from fastmix._engine.cache import KernelCache
+
+Compiled = Callable[..., Any]
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INTERNAL = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
+
+
+def inline(function: Compiled) -> Compiled:
+    """A helper merged into its callers. Constant arguments stay constants."""
+    return njit(function, forceinline=True, **_INTERNAL)
+
+
+def stage(function: Compiled) -> Compiled:
+    """A serial step that only compiled code calls."""
+    return njit(function, **_INTERNAL)
+
+
+def polymorphic(function: Compiled) -> Any:
+    """A helper with one `.register`ed body for each named tuple class of its first argument."""
+    generic = functools.singledispatch(function)
+
+    @overload(generic, jit_options={**_INTERNAL, "forceinline": True}, strict=False)
+    def choose_body(first: Any, *rest: Any) -> Compiled:
+        return generic.dispatch(first.instance_class)
+
+    return generic
+
+
+def entry(function: Compiled, *, cached_as: Compiled | None = None, **options: bool) -> Any:
+    """A function that Python calls, compiled on first use and cached on disk."""
+    dispatcher = njit(function, **_OPTIONS, **options)
+    dispatcher._cache = KernelCache(cached_as or function)
+    return dispatcher

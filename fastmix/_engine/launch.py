@@ -1,0 +1,175 @@
+"""The one launch gate: runs a serial task over the parts of a job, on one thread or many.
+
+Every kernel shares one `parallel=True` driver, which reaches its task through a function pointer.
+A driver for each kernel would make LLVM compile every task three more times.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+from llvmlite import ir
+from numba import prange, types
+from numba.core import cgutils
+
+from fastmix._engine.jit import Compiled, entry, stage
+from fastmix._engine.primitive import Emitter, primitive
+from fastmix._engine.threads import Split
+
+_WORD = ir.IntType(64)
+_DRIVER_ARGUMENTS = (types.int64,) * 5
+
+
+class Part(NamedTuple):
+    """Items `start` to `stop` of a job. Sums belong to `number`, scratch memory to `worker`."""
+
+    number: int
+    start: int
+    stop: int
+    worker: int
+
+
+@primitive
+def _claim(counter_address: Any) -> Any:
+    """The next unclaimed part number."""
+
+    def emit(code: Emitter, address: Any) -> Any:
+        counter = code.builder.inttoptr(address, _WORD.as_pointer())
+        return code.builder.atomic_rmw("add", counter, _WORD(1), "monotonic")
+
+    return types.int64, emit
+
+
+@primitive
+def _call(function_address: Any, job_address: Any, number: Any, worker: Any) -> Any:
+    def emit(code: Emitter, address: Any, *arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
+        code.builder.call(code.builder.inttoptr(address, kind.as_pointer()), arguments)
+
+    return types.none, emit
+
+
+def _drive(function: int, job: int, counter: int, n_parts: int, n_workers: int) -> None:
+    for worker in prange(n_workers):
+        number = _claim(counter)
+        while number < n_parts:
+            _call(function, job, number, worker)
+            number = _claim(counter)
+
+
+@functools.cache
+def _driver_address() -> int:
+    driver = entry(_drive, parallel=True)
+    driver.compile(_DRIVER_ARGUMENTS)
+    compiled = driver.overloads[_DRIVER_ARGUMENTS]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def _define_part_function(code: Emitter, task: Any, argument_types: Any, job_type: Any) -> Any:
+    """Define `void f(job address, part number, worker)`, which runs the task on one part."""
+    context, module = code.context, code.builder.module
+    part_type = types.NamedUniTuple(types.int64, 4, Part)
+    signature = task.get_call_type(context.typing_context, (part_type, *argument_types), {})
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD] * 3), "run_part")
+    function.linkage = "internal"
+    builder = ir.IRBuilder(function.append_basic_block())
+    address, number, worker = function.args
+    job = builder.inttoptr(address, job_type.as_pointer())
+    failed, n_items, part_size, arguments = (
+        cgutils.gep_inbounds(builder, job, 0, field) for field in range(4)
+    )
+    n_items, part_size = builder.load(n_items), builder.load(part_size)
+    start = builder.mul(number, part_size)
+    end = builder.add(start, part_size)
+    stop = builder.select(builder.icmp_signed("<", end, n_items), end, n_items)
+    part = context.make_tuple(builder, part_type, [number, start, stop, worker])
+    compiled = task.dispatcher.overloads[signature.args]
+    context.add_linking_libs([compiled.library])
+    status, _ = context.call_internal_no_propagate(
+        builder,
+        compiled.fndesc,
+        signature,
+        [part, *cgutils.unpack_tuple(builder, builder.load(arguments))],
+    )
+    with builder.if_then(status.is_error):
+        builder.store(_WORD(1), failed)
+    builder.ret_void()
+    return function
+
+
+@primitive
+def _run(task: Any, driver: Any, division: Any, arguments: Any) -> Any:
+    """Run every part, through the driver if its address is not 0. True if a task raised."""
+
+    def emit(code: Emitter, _: Any, address: Any, sizes: Any, values: Any) -> Any:
+        builder, convention = code.builder, code.context.call_conv
+        n_items, part_size, n_parts, n_workers = cgutils.unpack_tuple(builder, sizes)
+        fields = cgutils.make_anonymous_struct(builder, [_WORD(0), n_items, part_size, values])
+        job = cgutils.alloca_once_value(builder, fields)
+        job_address = builder.ptrtoint(job, _WORD)
+        function = _define_part_function(code, task, arguments, fields.type)
+        with builder.if_else(builder.icmp_signed("==", address, _WORD(0))) as (serial, threaded):
+            with serial, cgutils.for_range(builder, n_parts) as loop:
+                builder.call(function, [job_address, loop.index, _WORD(0)], attrs=("noinline",))
+            with threaded:
+                kind = convention.get_function_type(types.none, _DRIVER_ARGUMENTS)
+                counter = builder.ptrtoint(cgutils.alloca_once_value(builder, _WORD(0)), _WORD)
+                convention.call_function(
+                    builder,
+                    builder.inttoptr(address, kind.as_pointer()),
+                    types.none,
+                    _DRIVER_ARGUMENTS,
+                    [builder.ptrtoint(function, _WORD), job_address, counter, n_parts, n_workers],
+                )
+        return builder.trunc(builder.load(cgutils.gep_inbounds(builder, job, 0, 0)), ir.IntType(1))
+
+    return types.boolean, emit
+
+
+# Whoever holds this lock owns Numba's threads. Everyone else runs serially, because the workqueue
+# layer aborts on concurrent launches. A forked child holds it for ever: GNU OpenMP would kill it.
+_pool = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+def kernel(function: Compiled) -> Callable[..., None]:
+    """Turn `function(part, *arguments)` into `launch(split, *arguments)`.
+
+    The function is compiled serially and called once for each `Part`, in any order.
+    """
+    task = stage(function)
+
+    def run_parts(driver: int, division: tuple[int, ...], *arguments: Any) -> bool:
+        return _run(task, driver, division, arguments)
+
+    # Symbols are named after this, and those of two cached kernels must not collide.
+    run_parts.__qualname__ = f"{function.__module__}.{function.__name__}"
+    run = entry(run_parts, cached_as=function)
+
+    @functools.wraps(function)
+    def launch(division: Split, *arguments: Any) -> None:
+        if division.n_workers > 1 and _pool.acquire(blocking=False):
+            try:
+                failed = _run_threaded(run, division, arguments)
+            finally:
+                _pool.release()
+        else:
+            failed = run(0, tuple(division), *arguments)
+        if failed:
+            raise IndexError(f"{function.__name__} left the bounds of an array.")
+
+    launch.dispatcher = run  # type: ignore[attr-defined]
+    return launch
+
+
+def _run_threaded(run: Compiled, division: Split, arguments: tuple[Any, ...]) -> bool:
+    callers_threads = numba.get_num_threads()
+    numba.set_num_threads(division.n_workers)
+    try:
+        return run(_driver_address(), tuple(division), *arguments)
+    finally:
+        numba.set_num_threads(callers_threads)

@@ -1,0 +1,45 @@
+"""Arrays in the form that kernels need."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastmix._engine.target import CACHE_LINE, STRIP, VECTOR_BITS
+
+Array = NDArray[Any]
+Result = TypeVar("Result")
+
+
+def strip_lanes(dtype: DTypeLike) -> int:
+    """The rows that a micro-kernel handles at once."""
+    return STRIP * VECTOR_BITS // (8 * np.dtype(dtype).itemsize)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % CACHE_LINE)
+
+
+def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """A read-only C-contiguous view or copy: callers' arrays all compile as this one type."""
+    view = np.ascontiguousarray(array, dtype)
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
+    return view
+
+
+def reused(allocate: Callable[..., Result]) -> Callable[..., Result]:
+    """Keep the last few scratch areas, each private to the Python thread that asked for it."""
+
+    @functools.lru_cache(maxsize=4)
+    def for_thread(thread: int, *sizes: Any) -> Result:
+        return allocate(*sizes)
+
+    return lambda *sizes: for_thread(threading.get_ident(), *sizes)

@@ -1,0 +1,32 @@
+"""Explicit vectors: small matrices held in registers, for any vector width and float dtype."""
+
+from typing import Any
+
+from fastmix._engine.simd.across import (
+    add_outer,
+    add_squares,
+    add_totals,
+    count_bits,
+    lane_bits,
+    lowest_bit,
+    total,
+    triangular_product,
+    zeros_for_outer,
+)
+from fastmix._engine.simd.arithmetic import (
+    absolute,
+    by_precision,
+    byte_dot,
+    cast,
+    fma,
+    maximum,
+    minimum,
+    polynomial,
+    reinterpret,
+    sqrt,
+    where,
+)
+from fastmix._engine.simd.memory import fill, lanes, load, load_transposed, spread, store
+
+# Blocks exist only in compiled code, so this name serves annotations alone.
+Block = Any

@@ -1,0 +1,143 @@
+"""Moving blocks between registers and C-contiguous arrays.
+
+An index is a tuple with one entry for each axis. Lanes run along the last axis and rows along the
+one before. Row and lane counts are compile-time constants. Bounds are checked only under
+NUMBA_BOUNDSCHECK=1.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+
+from fastmix._engine.primitive import Emitter, primitive
+from fastmix._engine.simd.block import (
+    BlockType,
+    broadcast,
+    convert,
+    from_rows,
+    rows_of,
+)
+from fastmix._engine.target import VECTOR_BITS
+
+
+class Place:
+    """A position in an array, with reads and writes at constant offsets from it."""
+
+    def __init__(self, code: Emitter, array_type: Any, array: Any, index: list[Any]) -> None:
+        if array_type.layout != "C" or len(index) != array_type.ndim:
+            raise TypeError(f"Need a C-contiguous array and a full index, got {array_type}")
+        fields = code.context.make_array(array_type)(code.context, code.builder, array)
+        self.code, self.index, self.data = code, index, fields.data
+        self.element = code.context.get_data_type(array_type.dtype)
+        self.shape = cgutils.unpack_tuple(code.builder, fields.shape)
+        flat = index[0]
+        for extent, position in zip(self.shape[1:], index[1:], strict=True):
+            flat = code.builder.add(code.builder.mul(flat, extent), position)
+        self.flat = flat
+
+    @classmethod
+    def at(cls, code: Emitter, array_type: Any, array: Any, index_type: Any, index: Any) -> "Place":
+        entries = zip(cgutils.unpack_tuple(code.builder, index), index_type, strict=True)
+        positions = [code.context.cast(code.builder, *entry, types.intp) for entry in entries]
+        return cls(code, array_type, array, positions)
+
+    def _pointer(self, row: int, lane: int, lanes: int) -> Any:
+        builder, word = self.code.builder, self.flat.type
+        if config.BOUNDSCHECK:
+            self._check_bounds(row, lane, lanes)
+        offset = builder.add(builder.mul(self.shape[-1], word(row)), word(lane))
+        pointer = builder.gep(self.data, [builder.add(self.flat, offset)], inbounds=True)
+        return builder.bitcast(pointer, ir.VectorType(self.element, lanes).as_pointer())
+
+    def _check_bounds(self, row: int, lane: int, lanes: int) -> None:
+        context, builder = self.code
+        reach = [*[0] * len(self.index), row, lane + lanes - 1][-len(self.index) :]
+        for position, extent, steps in zip(self.index, self.shape, reach, strict=True):
+            for corner in (position, builder.add(position, position.type(steps))):
+                with builder.if_then(builder.icmp_unsigned(">=", corner, extent)):
+                    context.call_conv.return_user_exc(builder, IndexError, ("out of bounds",))
+
+    def read(self, row: int, lane: int, lanes: int) -> Any:
+        return self.code.builder.load(self._pointer(row, lane, lanes), align=1)
+
+    def write(self, row: int, vector: Any) -> None:
+        vector = convert(self.code, vector, self.element)
+        self.code.builder.store(vector, self._pointer(row, 0, vector.type.count), align=1)
+
+
+@primitive
+def lanes(array: Any, vectors: Any) -> Any:
+    """How many of the array's elements fill `vectors` registers, as a constant."""
+    count = vectors.literal_value * VECTOR_BITS // array.dtype.bitwidth
+    return types.literal(count), lambda code, *_: code.context.get_constant(types.intp, count)
+
+
+@primitive
+def fill(like: Any, value: Any, n_rows: Any, n_lanes: Any) -> Any:
+    """A block of `like`'s dtype with `value` everywhere."""
+    block = BlockType(getattr(like, "dtype", like), n_rows.literal_value, n_lanes.literal_value)
+    return block, lambda code, _, scalar, *__: from_rows(
+        code, broadcast(code, scalar, value, block)
+    )
+
+
+@primitive
+def load(array: Any, index: Any, n_rows: Any, n_lanes: Any) -> Any:
+    """The block whose top left corner is at `index`."""
+    block = BlockType(array.dtype, n_rows.literal_value, n_lanes.literal_value)
+
+    def emit(code: Emitter, values: Any, position: Any, *_: Any) -> Any:
+        place = Place.at(code, array, values, index, position)
+        return from_rows(code, [place.read(row, 0, block.lanes) for row in range(block.rows)])
+
+    return block, emit
+
+
+@primitive
+def spread(array: Any, index: Any, n_rows: Any) -> Any:
+    """Consecutive elements as a column: each is broadcast over one row of the other operand."""
+    block = BlockType(array.dtype, n_rows.literal_value, 1)
+
+    def emit(code: Emitter, values: Any, position: Any, _: Any) -> Any:
+        place = Place.at(code, array, values, index, position)
+        return from_rows(code, [place.read(0, row, 1) for row in range(block.rows)])
+
+    return block, emit
+
+
+@primitive
+def store(array: Any, index: Any, block: Any) -> Any:
+    """Write a block, converted to the array's dtype, with its top left corner at `index`."""
+
+    def emit(code: Emitter, values: Any, position: Any, rows: Any) -> None:
+        place = Place.at(code, array, values, index, position)
+        for row, vector in enumerate(rows_of(code, rows)):
+            place.write(row, vector)
+
+    return types.none, emit
+
+
+@primitive
+def load_transposed(
+    matrix: Any, rows: Any, first: Any, column: Any, n_rows: Any, n_lanes: Any
+) -> Any:
+    """`block[i, lane] = matrix[rows[first + lane], column + i]`. Both counts are powers of two."""
+    block = BlockType(matrix.dtype, n_rows.literal_value, n_lanes.literal_value)
+
+    def emit(code: Emitter, values: Any, row_numbers: Any, start: Any, left: Any, *_: Any) -> Any:
+        listed = Place(code, rows, row_numbers, [start])
+        pieces = []
+        for lane in range(block.lanes):
+            row = convert(code, listed.read(0, lane, 1), left.type)
+            row = code.builder.extract_element(row, ir.IntType(32)(0))
+            pieces.append(Place(code, matrix, values, [row, left]).read(0, 0, block.rows))
+        # Each split into even and odd lanes costs one shuffle a register.
+        vectors = [code.join(pieces)]
+        while len(vectors) < block.rows:
+            count = vectors[0].type.count
+            vectors = [code.shuffle(range(odd, count, 2), v) for odd in (0, 1) for v in vectors]
+        return from_rows(code, vectors)
+
+    return block, emit

@@ -1,0 +1,68 @@
+"""How many threads a call may use, and how its work is divided."""
+
+import functools
+import os
+from numbers import Integral
+from typing import NamedTuple
+
+import joblib
+import numba
+
+# Less work than this, in rough CPU cycles, does not repay waking a thread.
+_CYCLES_PER_PART = 150_000
+MAX_PARTS = 64
+
+
+def check_n_jobs(n_jobs: object) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
+
+
+@functools.cache
+def _allotted_cores() -> int:
+    """Cores within the container's quota. Slow to look up, and fixed in practice."""
+    return joblib.cpu_count()
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads for `n_jobs`: None is every usable core, and negative values count back from it."""
+    if n_jobs is not None and n_jobs > 0:
+        return min(int(n_jobs), numba.config.NUMBA_NUM_THREADS)
+    limits = [numba.get_num_threads(), _allotted_cores()]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    outer_level = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outer_level.isdigit():
+        limits.append(int(outer_level))
+    return max(1, min(limits) + (0 if n_jobs is None else int(n_jobs) + 1))
+
+
+class Split(NamedTuple):
+    """Consecutive parts of `range(n_items)`, and the number of workers that share them."""
+
+    n_items: int
+    part_size: int
+    n_parts: int
+    n_workers: int
+
+
+def split(
+    n_items: int,
+    cycles_per_item: float,
+    n_jobs: int | None,
+    *,
+    multiple: int = 1,
+    max_parts: int = MAX_PARTS,
+) -> Split:
+    """Divide work by its size alone, so that the thread count cannot change a result."""
+    affordable = int(min(n_items * cycles_per_item / _CYCLES_PER_PART, max_parts))
+    if affordable < 2:
+        return Split(n_items, round_up(max(n_items, 1), multiple), 1, 1)
+    wanted = 1 << affordable.bit_length() - 1  # a power of two shares out evenly
+    part_size = round_up(-(-n_items // wanted), multiple)
+    n_parts = -(-n_items // part_size)
+    return Split(n_items, part_size, n_parts, min(n_parts, thread_count(n_jobs)))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,1 @@
+"""Gaussian algorithms in plain Python, shared by the public kernels and the mixtures."""

@@ -1,0 +1,167 @@
+"""The four covariance types. Covariances, precisions and factors have scikit-learn's shapes."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from fastmix._data.checks import check_option
+from fastmix._engine.memory import Array
+from fastmix._gaussian.factors import NotPositiveDefiniteError, inverse_factors
+
+
+class CovarianceType(ABC):
+    """What differs between the types, so that no other code tests for one by name."""
+
+    name: str
+    has_matrices: bool
+    is_shared = False
+
+    @abstractmethod
+    def shape(self, n_components: int, n_features: int) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def n_parameters(self, n_components: int, n_features: int) -> int: ...
+
+    @abstractmethod
+    def diagonals(self, values: Array) -> Array:
+        """A view of the diagonal entries, which broadcasts to (n_components, n_features)."""
+
+    @abstractmethod
+    def factorise(self, covariances: Array, n_jobs: int | None) -> Array:
+        """Factors of the precisions. Raises NotPositiveDefiniteError."""
+
+    @abstractmethod
+    def square(self, factors: Array) -> Array:
+        """The precisions that `factors` stand for."""
+
+    @abstractmethod
+    def precision_diagonals(self, factors: Array) -> Array:
+        """`diagonals(square(factors))`, at less cost."""
+
+    @abstractmethod
+    def outer(self, vectors: Array, weights: Array, mass: Array) -> Array:
+        """The covariances of components of `mass`, if each had only the scatter `weight * v v^T`."""
+
+    @abstractmethod
+    def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
+        """One full matrix for each component."""
+
+    def from_stack(self, stack: Array, mass: Array) -> Array:
+        """Reduce each component's own matrix, or row of variances, to this type."""
+        return stack
+
+    def shares(self, mass: Array, of: Array) -> Array:
+        """`mass / of` (0 where that is 0 / 0), shaped to multiply covariances."""
+        return ratio(mass, of).reshape(-1, *[1] * (len(self.shape(1, 1)) - 1))
+
+    def __reduce__(self) -> tuple:
+        return covariance_type, (self.name,)
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    return part / np.where(whole > 0, whole, 1)
+
+
+class Full(CovarianceType):
+    name, has_matrices = "full", True
+
+    def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
+        return n_components, n_features, n_features
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        return n_components * n_features * (n_features + 1) // 2
+
+    def diagonals(self, values: Array) -> Array:
+        n_features = values.shape[-1]
+        return values.reshape(-1, n_features * n_features)[:, :: n_features + 1]
+
+    def factorise(self, covariances: Array, n_jobs: int | None) -> Array:
+        stack = covariances.reshape(-1, *covariances.shape[-2:])
+        return inverse_factors(stack, n_jobs).reshape(covariances.shape)
+
+    def square(self, factors: Array) -> Array:
+        return factors @ factors.swapaxes(-1, -2)
+
+    def precision_diagonals(self, factors: Array) -> Array:
+        return np.einsum("...ij,...ij->...i", factors, factors)
+
+    def outer(self, vectors: Array, weights: Array, mass: Array) -> Array:
+        return vectors[:, :, None] * vectors[:, None, :] * self.shares(weights, mass)
+
+    def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
+        return np.broadcast_to(values, (n_components, n_features, n_features))
+
+
+class Tied(Full):
+    name, is_shared = "tied", True
+
+    def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
+        return n_features, n_features
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        return super().n_parameters(1, n_features)
+
+    def outer(self, vectors: Array, weights: Array, mass: Array) -> Array:
+        # einsum, unlike BLAS, gives the same bits at any thread count.
+        scaled = vectors * np.sqrt(ratio(weights, mass.sum()))[:, None]
+        return np.einsum("ci,cj->ij", scaled, scaled)
+
+    def from_stack(self, stack: Array, mass: Array) -> Array:
+        return np.einsum("c,cij->ij", ratio(mass, mass.sum()), stack)
+
+    def shares(self, mass: Array, of: Array) -> Array:
+        return ratio(mass.sum(), of.sum())
+
+
+class Diagonal(CovarianceType):
+    name, has_matrices = "diag", False
+
+    def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
+        return n_components, n_features
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        return n_components * n_features
+
+    def diagonals(self, values: Array) -> Array:
+        return values.reshape(len(values), -1)
+
+    def factorise(self, covariances: Array, n_jobs: int | None) -> Array:
+        variances = self.diagonals(covariances)
+        is_valid = (variances > 0) & (variances < np.inf)
+        if not is_valid.all():
+            raise NotPositiveDefiniteError(*map(int, np.argwhere(~is_valid)[0]))
+        return 1 / np.sqrt(covariances)
+
+    def square(self, factors: Array) -> Array:
+        return factors * factors
+
+    def precision_diagonals(self, factors: Array) -> Array:
+        return self.diagonals(factors * factors)
+
+    def outer(self, vectors: Array, weights: Array, mass: Array) -> Array:
+        return self.from_stack(vectors * vectors, mass) * self.shares(weights, mass)
+
+    def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
+        return self.diagonals(values)[:, None, :] * np.eye(n_features)
+
+
+class Spherical(Diagonal):
+    name = "spherical"
+
+    def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
+        return (n_components,)
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        return n_components
+
+    def from_stack(self, stack: Array, mass: Array) -> Array:
+        return stack.mean(axis=1)
+
+
+FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()
+COVARIANCE_TYPES = {kind.name: kind for kind in (FULL, TIED, DIAGONAL, SPHERICAL)}
+
+
+def covariance_type(name: str) -> CovarianceType:
+    check_option(name, "covariance_type", COVARIANCE_TYPES)
+    return COVARIANCE_TYPES[name]

@@ -1,0 +1,54 @@
+"""Triangular factors of precision matrices."""
+
+import numpy as np
+import scipy.linalg
+
+from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
+from fastmix._engine.target import BLOCK
+from fastmix._engine.threads import round_up, split
+from fastmix._kernels.gaussian.components import invert_cholesky, pack_factors
+from fastmix._kernels.gaussian.workspace import padded_features
+
+
+class NotPositiveDefiniteError(ValueError):
+    def __init__(self, component: int, feature: int) -> None:
+        super().__init__(component, feature)
+        self.component, self.feature = component, feature
+
+
+@reused
+def _elimination_scratch(n_workers: int, n_features: int) -> Array:
+    # One strip more than needed keeps power-of-two sizes from sharing cache sets.
+    half = round_up(n_features, strip_lanes(np.float64)) + strip_lanes(np.float64)
+    return aligned_zeros((n_workers, n_features, 2 * half), np.float64)
+
+
+def inverse_factors(matrices: Array, n_jobs: int | None) -> Array:
+    """Upper triangular U for each matrix, with U U^T its inverse."""
+    count, n_features, _ = matrices.shape
+    division = split(count, n_features**3 / 10 + 20 * n_features**2, n_jobs)
+    factors, failed_at = np.zeros(matrices.shape), np.empty(count, np.int64)
+    scratch = _elimination_scratch(division.n_workers, n_features)
+    invert_cholesky(division, read_only(matrices), scratch, factors, failed_at)
+    component = int(failed_at.argmax())
+    if failed_at[component] >= 0:
+        raise NotPositiveDefiniteError(component, int(failed_at[component]))
+    return factors
+
+
+def as_panels(factors: Array, dtype: np.dtype, n_jobs: int | None) -> Array | None:
+    """Factors in the layout that the density stage reads, or None if one is not upper triangular."""
+    count, n_features, _ = factors.shape
+    height = padded_features(n_features)
+    panels, is_upper = (
+        np.zeros((count, height // BLOCK, height, BLOCK), dtype),
+        np.empty(count, bool),
+    )
+    pack_factors(split(count, n_features**2, n_jobs), read_only(factors), panels, is_upper)
+    return panels if is_upper.all() else None
+
+
+def upper_triangular(factors: Array) -> Array:
+    """Upper triangular factors, with positive diagonals, of the same matrices F F^T."""
+    uppers = np.stack([scipy.linalg.rq(factor, mode="r") for factor in factors])
+    return uppers * np.sign(np.diagonal(uppers, axis1=1, axis2=2))[:, None, :]

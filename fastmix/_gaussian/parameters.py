@@ -1,0 +1,70 @@
+"""A set of Gaussians, and checks for the parameters that callers supply."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmix._data.checks import as_parameter
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import CovarianceType
+from fastmix._gaussian.factors import NotPositiveDefiniteError
+
+
+class Gaussians(NamedTuple):
+    """All float64. `factors` are those of the precisions, and they alone decide densities."""
+
+    kind: CovarianceType
+    means: Array
+    covariances: Array
+    factors: Array
+
+
+def as_mixing_weights(weights: Any, name: str, n_components: int) -> Array:
+    weights = as_parameter(weights, name, (n_components,))
+    if weights.min() < 0:
+        raise ValueError(f"{name} must not be negative, but holds {weights.min()}.")
+    if abs(weights.sum() - 1) > 1e-6:
+        raise ValueError(f"{name} must sum to 1, but sums to {weights.sum()}.")
+    return weights
+
+
+def checked_factors(kind: CovarianceType, matrices: Array, name: str, n_jobs: int | None) -> Array:
+    """Factorise the caller's covariances or precisions, which must be valid."""
+    try:
+        factors = kind.factorise(matrices, n_jobs)
+    except NotPositiveDefiniteError as error:
+        where = "" if kind.is_shared else f" for component {error.component}"
+        raise ValueError(f"{name} is not positive definite{where}.") from None
+    if kind.has_matrices:
+        deviations = np.sqrt(kind.diagonals(matrices))
+        tolerance = 1e-5 * deviations[:, :, None] * deviations[:, None, :]
+        if (np.abs(matrices - matrices.swapaxes(-1, -2)) > tolerance).any():
+            raise ValueError(f"{name} must be symmetric.")
+    return factors
+
+
+def from_covariances(
+    kind: CovarianceType, means: Array, covariances: Any, name: str, n_jobs: int | None
+) -> Gaussians:
+    covariances = as_parameter(covariances, name, kind.shape(*means.shape))
+    return Gaussians(kind, means, covariances, checked_factors(kind, covariances, name, n_jobs))
+
+
+def from_precisions(
+    kind: CovarianceType, means: Array, precisions: Any, name: str, n_jobs: int | None
+) -> Gaussians:
+    precisions = as_parameter(precisions, name, kind.shape(*means.shape))
+    covariances = kind.square(checked_factors(kind, precisions, name, n_jobs))
+    return from_covariances(kind, means, covariances, name, n_jobs)
+
+
+def from_factors(
+    kind: CovarianceType, means: Array, factors: Any, name: str, covariances: Any = None
+) -> Gaussians:
+    """Without matching `covariances` to vouch for float32, densities are computed in float64."""
+    factors = as_parameter(factors, name, kind.shape(*means.shape))
+    if not kind.diagonals(factors).min() > 0:
+        raise ValueError(f"{name} must have a positive diagonal: it is not positive definite.")
+    if not isinstance(covariances, np.ndarray) or covariances.shape != factors.shape:
+        covariances = np.zeros(factors.shape)
+    return Gaussians(kind, means, covariances, factors)

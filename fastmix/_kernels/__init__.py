@@ -1,0 +1,1 @@
+"""Compiled code: serial stages over tiles, and the kernels that launch them."""

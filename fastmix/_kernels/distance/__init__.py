@@ -1,0 +1,1 @@
+"""Euclidean distances: a cheap screen under a proven error bound, then exact answers."""

@@ -1,0 +1,156 @@
+"""Low-precision copies of rows, and the micro-kernel that bounds distances between them.
+
+Contract, derived in docs/numerics.md: for rows x and y in one frame,
+
+    floor = FLOOR[x] + FLOOR[y] - 2 * (dot product of their codes)
+    floor <= squared distance <= floor + WIDTH[x] + WIDTH[y]
+
+A *panel* holds PANEL rows along the vector lanes. *Probes* are the other operand: the same codes
+row by row, BLOCK of which meet a panel at once.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmix._engine.jit import inline, polymorphic
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array, strip_lanes
+from fastmix._engine.simd import (
+    Block,
+    absolute,
+    byte_dot,
+    cast,
+    fill,
+    fma,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    spread,
+    store,
+    where,
+)
+from fastmix._engine.target import BLOCK
+from fastmix._kernels.tile import list_rows, load_tile
+
+PANEL = strip_lanes(np.float32)
+
+# Rows of `terms`. STEP is the value of one unit of a byte code.
+FLOOR, WIDTH, STEP = range(3)
+
+# Coordinates are clamped to this, so squares stay finite. Clamping can only shorten a distance, so
+# floors stay valid. The row's WIDTH becomes inf, as it does for NaN.
+_LIMIT = 2.0**50
+_UNDERFLOW = 2.0**-110
+# A byte code's typical error, relative to its row's norm. Any value gives a valid bound.
+_TYPICAL_ERROR = 1 / 160
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+
+
+class Frame(NamedTuple):
+    """Codes stand for `(row - origin) * scale`. The scale is a power of two."""
+
+    origin: Array
+    scale: float
+
+
+class FloatPanels(NamedTuple):
+    codes: Array  # (panels, features, PANEL) float32
+    terms: Array  # (panels, 3, PANEL)
+
+
+class BytePanels(NamedTuple):
+    """Each int32 holds four features. A last row undoes the offset of the probes' unsigned bytes."""
+
+    codes: Array  # (panels, features / 4 + 1, PANEL) int32
+    terms: Array
+
+
+class Probes(NamedTuple):
+    codes: Array  # (rows, depth), padded to whole blocks with rows whose FLOOR is inf
+    terms: Array  # (3, rows)
+
+
+@polymorphic
+def _encode(panels: Any, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+    """Write panel p's codes. Returns the slack that their error adds to the rounding's."""
+
+
+@_encode.register(FloatPanels)
+def _encode_floats(panels: FloatPanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+    for j in range(panels.codes.shape[1]):
+        store(panels.codes, (p, j, 0), load(tile, (j, 0), 1, PANEL))
+    return 0.0
+
+
+@_encode.register(BytePanels)
+def _encode_bytes(panels: BytePanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+    depth = panels.codes.shape[1] - 1
+    step = maximum(largest, 1 / _LIMIT) * (1 / 127)
+    per_step = 1.0 / step
+    errors = code_sums = fill(tile, 0.0, 1, PANEL)
+    for word in range(depth):
+        packed = fill(panels.codes, 0, 1, PANEL)
+        for byte in range(4):
+            values = load(tile, (4 * word + byte, 0), 1, PANEL)
+            rounded = fma(values, per_step, _ROUNDER)
+            packed = packed | (reinterpret(rounded) & 255) << 8 * byte
+            code = rounded - _ROUNDER
+            error = code * step - values
+            errors, code_sums = fma(error, error, errors), code_sums + code
+        store(panels.codes, (p, word, 0), packed)
+    store(panels.codes, (p, depth, 0), code_sums * -128.0)
+    store(panels.terms, (p, STEP, 0), step)
+    return fma(errors, 1.02 * (1 + 1 / _TYPICAL_ERROR), norms * (1.02 * _TYPICAL_ERROR))
+
+
+@inline
+def pack_panel(X: Array, rows: Array, frame: Frame, tile: Array, panels: Any, p: int) -> None:
+    """Encode `X[rows[:PANEL]]` as panel p. `tile` is scratch, with zero rows past the features."""
+    n_features = X.shape[1]
+    load_tile(X, rows, np.intp(PANEL), frame.origin, frame.scale, tile)
+    largest = norms = fill(tile, 0.0, 1, PANEL)
+    for j in range(n_features):
+        values = maximum(minimum(load(tile, (j, 0), 1, PANEL), _LIMIT), -_LIMIT)
+        store(tile, (j, 0), values)
+        largest, norms = maximum(largest, absolute(values)), fma(values, values, norms)
+    rounding = fma(norms, (n_features + 16) * 2.0**-23, _UNDERFLOW)
+    slack = rounding + _encode(panels, p, tile, largest, norms)
+    store(panels.terms, (p, FLOOR, 0), norms - slack)
+    store(panels.terms, (p, WIDTH, 0), where(largest < _LIMIT, slack + slack, math.inf))
+
+
+@kernel
+def pack_rows(part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, panels: Any) -> None:
+    """Encode all of X, in order. The last panel is padded with the last row."""
+    for p in range(part.start, part.stop):
+        list_rows(p * PANEL, len(X) - p * PANEL, np.intp(PANEL), rows[part.worker])
+        pack_panel(X, rows[part.worker], frame, tiles[part.worker], panels, p)
+
+
+@polymorphic
+def screen(panels: Any, p: int, probes: Probes, q: int, addend: Block) -> Block:
+    """`addend - 2 * dot products` of probes q to q + BLOCK (rows) with panel p (lanes)."""
+
+
+@screen.register(FloatPanels)
+def _screen_floats(panels: FloatPanels, p: int, probes: Probes, q: int, addend: Block) -> Block:
+    dots = fill(panels.codes, 0.0, BLOCK, PANEL)
+    for j in range(panels.codes.shape[1]):
+        dots = fma(
+            load(probes.codes, (q, j), BLOCK, 1), load(panels.codes, (p, j, 0), 1, PANEL), dots
+        )
+    return fma(dots, -2.0, addend)
+
+
+@screen.register(BytePanels)
+def _screen_bytes(panels: BytePanels, p: int, probes: Probes, q: int, addend: Block) -> Block:
+    depth = panels.codes.shape[1] - 1
+    dots = fill(panels.codes, 0, BLOCK, PANEL) + load(panels.codes, (p, depth, 0), 1, PANEL)
+    for word in range(depth):
+        probe_words = load(probes.codes, (q, word), BLOCK, 1)
+        dots = byte_dot(probe_words, load(panels.codes, (p, word, 0), 1, PANEL), dots)
+    scaled = cast(dots, addend) * load(panels.terms, (p, STEP, 0), 1, PANEL)
+    return fma(scaled, spread(probes.terms, (STEP, q), BLOCK) * -2.0, addend)

@@ -1,0 +1,1 @@
+"""Gaussian densities, responsibilities and moments."""

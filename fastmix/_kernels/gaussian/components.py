@@ -1,0 +1,92 @@
+"""Work on each component's own matrices, in parallel across components."""
+
+import math
+
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array
+from fastmix._engine.simd import fill, fma, lanes, load, store
+from fastmix._engine.target import BLOCK, STRIP
+from fastmix._kernels.gaussian.scatter import FIRST, MASS, SECOND
+
+
+@kernel
+def central_moments(
+    part: Part, tables: Array, mass: Array, shifts: Array, covariances: Array
+) -> None:
+    """Add up the parts' tables in order, and move the second moments to each component's mean.
+
+    `covariances[c]` has a row for every feature, one row for the diagonal alone, or none.
+    """
+    n_features, n_rows = shifts.shape[1], covariances.shape[1]
+    for c in range(part.start, part.stop):
+        table = tables[0, c]
+        for other in range(1, len(tables)):
+            for i in range(len(table)):
+                is_triangle = n_rows > 1 and i >= SECOND
+                for j in range(0, i - SECOND + 1 if is_triangle else n_features, BLOCK):
+                    addend = load(tables, (other, c, i, j), 1, BLOCK)
+                    store(table, (i, j), load(table, (i, j), 1, BLOCK) + addend)
+        mass[c] = table[MASS, 0]
+        divisor = mass[c] if mass[c] else 1.0
+        for j in range(n_features):
+            shifts[c, j] = table[FIRST, j] / divisor
+            if n_rows == 1:
+                covariances[c, 0, j] = table[SECOND, j] / divisor - shifts[c, j] * shifts[c, j]
+            elif n_rows:
+                for i in range(j + 1):
+                    value = table[SECOND + j, i] / divisor - shifts[c, i] * shifts[c, j]
+                    covariances[c, i, j] = covariances[c, j, i] = value
+
+
+@kernel
+def invert_cholesky(
+    part: Part, matrices: Array, scratch: Array, factors: Array, failed_at: Array
+) -> None:
+    """Upper triangular `factors[c]` with U U^T = inverse of `matrices[c]`.
+
+    Row reduction of [matrix | identity] gives [L^T | inverse of L], and U is the transpose of the
+    latter. `failed_at[c]` gets the first feature without a positive pivot, or -1. Each half of
+    `scratch[worker]` is a whole number of strips wide.
+    """
+    n_features, width = matrices.shape[1], lanes(scratch, STRIP)
+    rows = scratch[part.worker]
+    half = rows.shape[1] // 2
+    for c in range(part.start, part.stop):
+        failed_at[c] = -1
+        for j in range(n_features):
+            first_column = j & -width
+            for t in range(first_column, half + first_column + width, width):
+                store(rows, (j, t), fill(rows, 0.0, 1, width))
+            for i in range(j, n_features):
+                rows[j, i] = matrices[c, j, i]
+            rows[j, half + j] = 1
+            for t in range(first_column, half + first_column + width, width):
+                row = load(rows, (j, t), 1, width)
+                for i in range(max(0, t - half), j):
+                    row = fma(-rows[i, j], load(rows, (i, t), 1, width), row)
+                store(rows, (j, t), row)
+            if not 0 < rows[j, j] < math.inf:
+                failed_at[c] = j
+                break
+            scale = 1 / math.sqrt(rows[j, j])
+            for t in range(first_column, half + first_column + width, width):
+                store(rows, (j, t), load(rows, (j, t), 1, width) * scale)
+            for i in range(j + 1):
+                factors[c, i, j] = rows[j, half + i]
+
+
+@kernel
+def pack_factors(part: Part, factors: Array, panels: Array, is_upper: Array) -> None:
+    """Copy factors into zeroed panels (see density.py), and note which are upper triangular."""
+    n_features = factors.shape[1]
+    whole = n_features - n_features % BLOCK
+    for c in range(part.start, part.stop):
+        below_diagonal = 0
+        for i in range(n_features):
+            for j in range(i):
+                below_diagonal |= factors[c, i, j] != 0
+            for j in range(i - i % BLOCK, whole, BLOCK):
+                store(panels, (c, j // BLOCK, i, 0), load(factors, (c, i, j), 1, BLOCK))
+            for j in range(whole, n_features):
+                panels[c, whole // BLOCK, i, j - whole] = factors[c, i, j]
+        is_upper[c] = not below_diagonal

@@ -1,0 +1,113 @@
+"""Passes over the rows. Each carries one tile at a time through the stages that it needs."""
+
+from typing import Any, NamedTuple
+
+from fastmix._engine.jit import inline, stage
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array
+from fastmix._engine.simd import fill, lanes, load, store
+from fastmix._engine.target import STRIP
+from fastmix._kernels.gaussian.density import log_densities
+from fastmix._kernels.gaussian.responsibility import load_weights, most_likely, normalise
+from fastmix._kernels.gaussian.scatter import add_moments
+from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
+from fastmix._kernels.tile import list_rows, load_tile, whole_strips
+
+
+class Input(NamedTuple):
+    X: Array
+    weights: Array  # empty if all are 1
+    origin: Array  # subtracted from every row; its dtype is that of the arithmetic
+
+
+class Output(NamedTuple):
+    """Results for each row. Empty arrays are not wanted."""
+
+    by_component: Array  # responsibilities if `scores` is wanted, else log densities
+    scores: Array
+    labels: Array
+
+
+@stage
+def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: int) -> int:
+    tile, rows = work.tile[worker], work.rows[worker]
+    span = whole_strips(n_rows, tile)
+    list_rows(start, n_rows, span, rows)
+    load_tile(data.X, rows, span, data.origin, 1.0, tile)
+    load_weights(data.weights, start, n_rows, span, work.per_row[worker])
+    return span
+
+
+@kernel
+def expect_and_sum(
+    part: Part, data: Input, model: Any, cutoff: float, work: Workspace, sums: Any, scores: Array
+) -> None:
+    """The fused pass of EM: add each part's moments to `sums`, and its total score to `scores`."""
+    worker, n_features, n_components = part.worker, data.X.shape[1], len(sums.references)
+    resp, score = work.resp[worker], 0.0
+    for start in range(part.start, part.stop, work.tile_rows):
+        span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
+        log_densities(model, work.tile[worker], n_features, span, work.strip[worker], resp)
+        score += normalise(resp, n_components, span, cutoff, work.per_row[worker])
+        add_moments(sums, part.number, work, worker, n_features, span)
+    scores[part.number] = score
+
+
+@kernel
+def sum_given(
+    part: Part, data: Input, given_resp: Array, zeros: Array, work: Workspace, sums: Any
+) -> None:
+    """Add each part's moments to `sums`, under responsibilities that the caller has."""
+    worker, n_components = part.worker, len(sums.references)
+    resp, per_row = work.resp[worker], work.per_row[worker]
+    width = lanes(resp, STRIP)
+    for start in range(part.start, part.stop, work.tile_rows):
+        span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
+        load_tile(given_resp, work.rows[worker], span, zeros, 1.0, resp)
+        for t in range(0, span, width):
+            weights, row_mass = load(per_row, (WEIGHT, t), 1, width), fill(resp, 0.0, 1, width)
+            for c in range(n_components):
+                weighted = load(resp, (c, t), 1, width) * weights
+                store(resp, (c, t), weighted)
+                row_mass += weighted
+            store(per_row, (WEIGHT, t), row_mass)  # pooled sums need it, and it may not be 1
+        add_moments(sums, part.number, work, worker, data.X.shape[1], span)
+
+
+@inline
+def _write_rows(by_component: Array, start: int, n_rows: int, shift: float, out: Array) -> None:
+    for t in range(n_rows):
+        for c in range(out.shape[1]):
+            out[start + t, c] = by_component[c, t] + shift
+
+
+@kernel
+def evaluate(
+    part: Part,
+    data: Input,
+    model: Any,
+    n_components: int,
+    shift: float,
+    cutoff: float,
+    work: Workspace,
+    out: Output,
+    alarms: Array,
+) -> None:
+    """Write the wanted results, with `shift` added to logarithms. Overflow sets an alarm to NaN."""
+    worker, alarm = part.worker, 0.0
+    resp, per_row, labels = work.resp[worker], work.per_row[worker], work.rows[worker]
+    for start in range(part.start, part.stop, work.tile_rows):
+        n_rows = min(work.tile_rows, part.stop - start)
+        span = _start_tile(data, start, n_rows, work, worker)
+        log_densities(model, work.tile[worker], data.X.shape[1], span, work.strip[worker], resp)
+        if len(out.scores):
+            alarm += normalise(resp, n_components, span, cutoff, per_row)
+            for t in range(n_rows):
+                out.scores[start + t] = per_row[SCORE, t] + shift
+        else:
+            alarm += most_likely(resp, n_components, span, labels)
+            for t in range(n_rows if len(out.labels) else 0):
+                out.labels[start + t] = labels[t]
+        if len(out.by_component):
+            _write_rows(resp, start, n_rows, 0.0 if len(out.scores) else shift, out.by_component)
+    alarms[part.number] = alarm

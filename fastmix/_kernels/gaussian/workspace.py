@@ -1,0 +1,60 @@
+"""Block sizes and scratch memory for the Gaussian kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._engine.memory import Array, aligned_zeros, reused, strip_lanes
+from fastmix._engine.target import BLOCK, CACHE_LINE
+from fastmix._engine.threads import round_up
+
+# The last one or two features get a short block instead of a padded one.
+SHORT_BLOCK = 2
+
+_TILE_ROW_BYTES = 2048
+_TILE_BYTES = 640 * 1024  # most of a second-level cache
+
+
+def padded_features(n_features: int) -> int:
+    return round_up(n_features, BLOCK)
+
+
+class Workspace(NamedTuple):
+    """Scratch arrays. The first axis is the worker, and the last runs over a tile's rows."""
+
+    tile_rows: int
+    rows: Array  # row numbers
+    tile: Array  # features
+    centred: Array  # features, less one component's mean
+    strip: Array  # the same for one strip, packed tightly, then its whitened features
+    weighted: Array  # one block of centred features, times responsibility
+    resp: Array  # log densities, then responsibilities
+    per_row: Array  # see the row numbers below
+
+
+# Rows of Workspace.per_row.
+WEIGHT, SCORE, PICKED_RESP = range(3)
+
+
+@reused
+def workspace(n_workers: int, n_features: int, n_components: int, dtype: np.dtype) -> Workspace:
+    height, width = padded_features(n_features), strip_lanes(dtype)
+    row_bytes = min(_TILE_ROW_BYTES, _TILE_BYTES // (2 * height + n_components))
+    tile_rows = max(width, row_bytes // dtype.itemsize // width * width)
+    # An odd number of cache lines, so that a tile's features do not compete for cache sets.
+    line = CACHE_LINE // dtype.itemsize
+    stride = (-(-tile_rows // line) | 1) * line
+
+    def table(n_rows: int, length: int = stride) -> Array:
+        return aligned_zeros((n_workers, n_rows, length), dtype)
+
+    return Workspace(
+        tile_rows=tile_rows,
+        rows=aligned_zeros((n_workers, stride), np.int64),
+        tile=table(height),
+        centred=table(height),
+        strip=table(2 * height, width),
+        weighted=table(BLOCK),
+        resp=table(round_up(n_components, 2)),
+        per_row=table(3),
+    )

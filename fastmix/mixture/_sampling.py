@@ -1,0 +1,30 @@
+"""Drawing rows from a mixture."""
+
+import numpy as np
+
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import CovarianceType
+
+
+def draw_samples(
+    kind: CovarianceType,
+    weights: Array,
+    means: Array,
+    covariances: Array,
+    n_samples: int,
+    rng: np.random.RandomState | np.random.Generator,
+) -> tuple[Array, Array]:
+    """Independent rows, and the component of each."""
+    components = rng.choice(len(weights), size=n_samples, p=weights / weights.sum())
+    rows = rng.standard_normal((n_samples, means.shape[1]))
+    if kind.has_matrices:
+        try:
+            roots = kind.as_matrices(np.linalg.cholesky(covariances), *means.shape)
+        except np.linalg.LinAlgError:
+            raise ValueError("covariances_ is not positive definite.") from None
+        for component, root in enumerate(roots):
+            members = np.flatnonzero(components == component)
+            rows[members] = rows[members] @ root.T
+    else:
+        rows *= np.sqrt(kind.diagonals(covariances))[components]
+    return rows + means[components], components
