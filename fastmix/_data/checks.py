@@ -33,7 +33,7 @@ def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
     if is_plain_table(X):
         return X
     if np.ma.isMaskedArray(X):
-        X = X.astype(float_dtype(X.dtype)).filled(np.nan)
+        X = np.ma.filled(X.astype(float_dtype(X.dtype)), np.nan)
     if getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M"):
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers first.")
     try:

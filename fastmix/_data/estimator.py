@@ -62,4 +62,4 @@ class Estimator(BaseEstimator):
                 f"This model was saved in format {version}, and this fastmix reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade fastmix."
             )
-        vars(self).update({name: value for name, value in state.items() if name != _FORMAT_KEY})
+        self.__dict__.update({name: value for name, value in state.items() if name != _FORMAT_KEY})

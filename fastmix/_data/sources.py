@@ -65,6 +65,13 @@ class RowSource:
     def total_weight(self) -> float:
         return self.n_rows * self.weight_unit
 
+    def check_enough_rows(self, needed: int, name: str) -> None:
+        if self.n_rows < needed:
+            which = " with non-zero weight" if len(self.weights) else ""
+            raise ValueError(
+                f"{name}={needed} is more than the n_samples={self.n_rows} rows of X{which}."
+            )
+
     def blocks(self, cycles_per_row: float) -> Iterator[RowBlock]:
         """The same cost always gives the same blocks, so callers may keep state for each."""
         step = rows_per_block(self.n_features, cycles_per_row)

@@ -9,14 +9,48 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import njit
+from numba.core import codegen, compiler
 from numba.extending import overload
 
 from fastmix._engine.cache import KernelCache
 
 Compiled = Callable[..., Any]
 
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """LLVM code that is optimised and assembled only as part of the entry that it is linked into.
+
+    Numba would otherwise do both again at every level of calls, which doubles the compile time.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _LinkOnlyCompiler(compiler.Compiler):
+    def compile_extra(self, function: Compiled) -> Any:
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.flags.no_compile = True
+        result = super().compile_extra(function)
+        # Numba looks callees up by their entry point: any unique built-in method can stand in.
+        handle = object().__dir__
+        self.state.targetctx.insert_user_function(handle, result.fndesc, [result.library])
+        return result._replace(entry_point=handle)
+
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INTERNAL = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
+_INTERNAL = {
+    **_OPTIONS,
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "pipeline_class": _LinkOnlyCompiler,
+}
 
 
 def inline(function: Compiled) -> Compiled:

@@ -1,5 +1,6 @@
 """The four covariance types. Covariances, precisions and factors have scikit-learn's shapes."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -15,6 +16,7 @@ class CovarianceType(ABC):
     name: str
     has_matrices: bool
     is_shared = False
+    can_expand = True  # whether densities are linear in few enough terms of a row
 
     @abstractmethod
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]: ...
@@ -40,11 +42,15 @@ class CovarianceType(ABC):
 
     @abstractmethod
     def outer(self, vectors: Array, weights: Array, mass: Array) -> Array:
-        """The covariances of components of `mass`, if each had only the scatter `weight * v v^T`."""
+        """The covariances of components of `mass` whose only scatter is `weight * v v^T`."""
 
     @abstractmethod
     def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
         """One full matrix for each component."""
+
+    def n_terms(self, n_features: int) -> int:
+        """The terms of an expanded row: its features, 1, and their squares or one sum of them."""
+        return n_features + 1 + (1 if self.has_matrices else math.prod(self.shape(1, n_features)))
 
     def from_stack(self, stack: Array, mass: Array) -> Array:
         """Reduce each component's own matrix, or row of variances, to this type."""
@@ -63,7 +69,7 @@ def ratio(part: Array, whole: Array) -> Array:
 
 
 class Full(CovarianceType):
-    name, has_matrices = "full", True
+    name, has_matrices, can_expand = "full", True, False
 
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
         return n_components, n_features, n_features
@@ -93,7 +99,7 @@ class Full(CovarianceType):
 
 
 class Tied(Full):
-    name, is_shared = "tied", True
+    name, is_shared, can_expand = "tied", True, True
 
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
         return n_features, n_features

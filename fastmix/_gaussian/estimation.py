@@ -12,12 +12,11 @@ from fastmix._data.checks import FLOAT32, FLOAT64
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType, ratio
-from fastmix._gaussian.evaluation import cycles_per_row
 from fastmix._gaussian.factors import NotPositiveDefiniteError
-from fastmix._gaussian.layout import pack_references
+from fastmix._gaussian.layout import cycles_per_row, padded
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
-from fastmix._gaussian.plan import Plan, careful_plan, choose_plan
+from fastmix._gaussian.plan import Plan, careful_plan, fastest_plan, plan_after
 from fastmix._gaussian.summary import Summariser, given, merge_summaries
 
 # Moments are taken again if a mean is more deviations than this from its reference point.
@@ -51,35 +50,35 @@ def estimate(
     afterwards, and repeated about the new means or under a more careful plan if it was not.
     """
     n_components, n_features = references.shape
-    careful = careful_plan(kind, n_features)
     for repeats_left in reversed(range(_MAX_REPEATS)):
-        packed = pack_references(references, plan)
+        packed = padded(references - plan.origin, n_components, plan.origin.dtype)
         (mass, shifts, covariances), score = source.reduce(
             summariser(plan, packed),
             functools.partial(merge_summaries, kind),
-            2 * cycles_per_row(plan.stages, n_components, n_features),
+            2 * cycles_per_row(kind, plan, n_components),
         )
-        is_careful = plan.caution == careful.caution
-        if not is_careful and not math.isfinite(score + covariances.sum()):
-            plan = careful
+        used, plan = plan, careful_plan(n_features)
+        if not used.is_careful and not math.isfinite(score + covariances.sum() + shifts.sum()):
             continue
-        moments = Moments(mass, plan.origin + (packed[:, :n_features] + shifts), covariances)
+        moments = Moments(mass, used.origin + (packed[:, :n_features] + shifts), covariances)
         # A shift too small to change the reference point cannot be improved on.
-        moves = shifts * (moments.means != references) / _MAX_SHIFT[plan.origin.dtype]
+        moves = shifts * (moments.means != references) / _MAX_SHIFT[used.origin.dtype]
         references = moments.means
         try:
             gaussians = fit(moments)
         except NotPositiveDefiniteError:
-            if repeats_left and not (is_careful and _within(moves, kind.diagonals(covariances))):
-                plan = careful
+            if repeats_left and not (
+                used.is_careful and _within(moves, kind.diagonals(covariances))
+            ):
                 continue
             raise
-        next_plan = choose_plan(gaussians, source.dtype)
-        if next_plan.caution > plan.caution:
-            plan = next_plan
-        elif _within(moves, kind.diagonals(gaussians.covariances)):
+        next_plan = plan_after(used, gaussians, source.dtype)
+        if next_plan is None:
+            continue
+        if used.is_expanded or _within(moves, kind.diagonals(gaussians.covariances)):
             break
-    return Estimate(moments, score, gaussians, next_plan)
+        plan = used
+    return Estimate(moments, score, gaussians, next_plan or plan)
 
 
 def _within(moves: Array, variances: Array) -> bool:
@@ -92,8 +91,8 @@ def moments_under(
     """Moments under the responsibilities that `resp_of` gives for each block. May be singular."""
 
     def unregularised(moments: Moments) -> Gaussians:
-        factors = np.zeros(moments.covariances.shape)  # these never vouch for float32
-        if source.dtype == FLOAT32:
+        factors = np.zeros(moments.covariances.shape)  # these vouch for no plan but the careful one
+        if source.dtype == FLOAT32 or kind.can_expand:
             with contextlib.suppress(NotPositiveDefiniteError):
                 factors = kind.factorise(moments.covariances, source.n_jobs)
         return Gaussians(kind, moments.means, moments.covariances, factors)
@@ -104,9 +103,6 @@ def moments_under(
     with np.errstate(all="ignore"):
         offsets = np.einsum("nc,nj->cj", ratio(resp, resp.sum(axis=0)), rows.X - rows.X[0])
         guesses = rows.X[0] + np.nan_to_num(offsets, posinf=0, neginf=0)
-    if source.dtype == FLOAT32 or kind.is_shared:
-        plan = Plan(kind, guesses.mean(axis=0).astype(source.dtype))
-    else:
-        plan = careful_plan(kind, source.n_features)
+        plan = fastest_plan(kind, guesses, source.dtype)
     summariser = given(kind, resp_of, source.n_jobs)
     return estimate(source, kind, summariser, plan, guesses, unregularised).moments

@@ -37,7 +37,7 @@ def inverse_factors(matrices: Array, n_jobs: int | None) -> Array:
 
 
 def as_panels(factors: Array, dtype: np.dtype, n_jobs: int | None) -> Array | None:
-    """Factors in the layout that the density stage reads, or None if one is not upper triangular."""
+    """Factors as the density stage reads them, or None if one is not upper triangular."""
     count, n_features, _ = factors.shape
     height = padded_features(n_features)
     panels, is_upper = (

@@ -1,23 +1,49 @@
-"""Parameters and sums in the padded layouts that the compiled stages use."""
+"""Parameters in the padded layouts that the compiled stages read."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._engine.memory import Array
-from fastmix._engine.threads import round_up, split
-from fastmix._gaussian.covariance import DIAGONAL, FULL, TIED, CovarianceType
+from fastmix._data.sources import RowBlock
+from fastmix._engine.memory import Array, strip_lanes
+from fastmix._engine.target import BLOCK
+from fastmix._engine.threads import MAX_PARTS, Split, round_up, split
+from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.factors import as_panels, upper_triangular
-from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan
-from fastmix._kernels.gaussian.components import central_moments
-from fastmix._kernels.gaussian.density import DiagonalModel, FullModel, SphericalModel, TiedModel
-from fastmix._kernels.gaussian.scatter import SECOND, DiagonalSums, FullSums, PooledSums
-from fastmix._kernels.gaussian.workspace import padded_features
+from fastmix._kernels.gaussian.density import DiagonalModel, FullModel
+from fastmix._kernels.gaussian.expanded import LinearModel, TiedModel
+from fastmix._kernels.gaussian.passes import Input
+from fastmix._kernels.gaussian.workspace import Workspace, padded_features, workspace
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def cycles_per_row(kind: CovarianceType, plan: Plan, n_components: int) -> float:
+    """A rough cost of one density stage and its responsibilities."""
+    n_features = len(plan.origin)
+    n_matrices = 0 if not kind.has_matrices else 1 if plan.is_expanded else n_components
+    return (n_matrices * n_features**2 / 2 + n_components * (2 * n_features + 20)) / 6
+
+
+def prepare_launch(
+    block: RowBlock,
+    kind: CovarianceType,
+    plan: Plan,
+    n_components: int,
+    n_jobs: int | None,
+    max_parts: int = MAX_PARTS,
+) -> tuple[Split, Input, Workspace]:
+    (n_rows, n_features), dtype = block.X.shape, plan.origin.dtype
+    cost, n_terms = (
+        cycles_per_row(kind, plan, n_components),
+        kind.n_terms(n_features) * plan.is_expanded,
+    )
+    division = split(n_rows, cost, n_jobs, multiple=strip_lanes(dtype), max_parts=max_parts)
+    data = Input(block.X, block.weights, plan.origin, n_components, n_terms)
+    return division, data, workspace(division.n_workers, n_features, n_terms, n_components, dtype)
 
 
 class PackedModel(NamedTuple):
@@ -27,18 +53,17 @@ class PackedModel(NamedTuple):
     shift: float
 
 
-def _padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:
-    shape = (n_rows, padded_features(values.shape[1])) if values.ndim == 2 else (n_rows,)
-    padded = np.zeros(shape, dtype)
-    padded[tuple(map(slice, values.shape))] = values
-    return padded
+def padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:
+    result = np.zeros((n_rows, padded_features(values.shape[1])), dtype)
+    result[: len(values), : values.shape[1]] = values
+    return result
 
 
 def pack_model(
     gaussians: Gaussians, log_weights: Array | float, plan: Plan, n_jobs: int | None
 ) -> PackedModel:
     kind, factors, dtype = gaussians.kind, gaussians.factors, plan.origin.dtype
-    count, n_features = gaussians.means.shape
+    n_features, panels = gaussians.means.shape[1], None
     if kind.has_matrices:
         stack = factors.reshape(-1, n_features, n_features)
         panels = as_panels(stack, dtype, n_jobs)
@@ -48,68 +73,41 @@ def pack_model(
     diagonals = kind.diagonals(factors)
     offsets = np.log(diagonals).sum(axis=1) * (n_features // diagonals.shape[1]) + log_weights
     highest = float(offsets.max())
-    n_rows = count if plan.stages is FULL else round_up(count, 2)  # other stages work in pairs
-    packed_offsets = np.zeros(n_rows, dtype)
-    packed_offsets[:count] = offsets - highest
-    means = gaussians.means - plan.origin
-    model: Any
-    if plan.stages is FULL:
-        panels = panels.repeat(count, axis=0) if kind.is_shared else panels
-        model = FullModel(packed_offsets, _padded(means, n_rows, dtype), panels)
-    elif plan.stages is TIED:
-        whitened = np.einsum("ci,ij->cj", means, factors)
-        model = TiedModel(packed_offsets, _padded(whitened, n_rows + 1, dtype), panels)
-    elif plan.stages is DIAGONAL:
-        scales = _padded(factors, n_rows, dtype)
-        model = DiagonalModel(packed_offsets, _padded(means, n_rows, dtype), scales)
-    else:
-        slopes = _padded(-0.5 * factors * factors, n_rows, dtype)
-        model = SphericalModel(packed_offsets, _padded(means, n_rows, dtype), slopes)
+    pack = _pack_expanded if plan.is_expanded else _pack_direct
+    model = pack(gaussians, gaussians.means - plan.origin, offsets - highest, panels, dtype)
     return PackedModel(model, highest - n_features * _LOG_ROOT_TWO_PI)
 
 
-def pack_references(references: Array, plan: Plan) -> Array:
-    """The points that moments are taken about, relative to the origin and rounded to its dtype."""
-    return _padded(references - plan.origin, len(references), plan.origin.dtype)
+def _pack_direct(
+    gaussians: Gaussians, means: Array, offsets: Array, panels: Array | None, dtype: np.dtype
+) -> Any:
+    count = len(means)
+    n_rows = round_up(count, 2) if panels is None else count  # the diagonal stage takes pairs
+    packed_offsets = np.zeros(n_rows, dtype)
+    packed_offsets[:count] = offsets
+    if panels is None:
+        scales = np.broadcast_to(gaussians.kind.diagonals(gaussians.factors), means.shape)
+        return DiagonalModel(
+            packed_offsets, padded(means, n_rows, dtype), padded(scales, n_rows, dtype)
+        )
+    panels = panels.repeat(count, axis=0) if gaussians.kind.is_shared else panels
+    return FullModel(packed_offsets, padded(means, n_rows, dtype), panels)
 
 
-def _zero_tables(n_parts: int, references: Array, n_second_rows: int) -> Array:
-    count, width = references.shape
-    # The spare component keeps each part off its neighbour's cache lines.
-    return np.zeros((n_parts, count + 1, SECOND + n_second_rows, width))
-
-
-def zero_sums(stages: CovarianceType, references: Array, n_parts: int) -> Any:
-    if stages is FULL:
-        return FullSums(references, _zero_tables(n_parts, references, references.shape[1]))
-    if stages is TIED:
-        all_rows = zero_sums(FULL, np.zeros_like(references[:1]), n_parts)
-        return PooledSums(references, _zero_tables(n_parts, references, 0), all_rows)
-    return DiagonalSums(references, _zero_tables(n_parts, references, 1))
-
-
-def table_bytes(stages: CovarianceType, n_components: int, n_features: int) -> int:
-    """Roughly the memory of one part's sums."""
-    second_moments = math.prod(stages.shape(n_components, n_features))
-    return 8 * (second_moments + 3 * n_components * n_features)
-
-
-def _central_moments(sums: Any, n_features: int, n_second_rows: int, n_jobs: int | None) -> Moments:
-    count = len(sums.references)
-    moments = Moments(
-        np.empty(count), np.empty((count, n_features)), np.empty((count, n_second_rows, n_features))
-    )
-    central_moments(split(count, sums.tables[:, 0].size, n_jobs), sums.tables, *moments)
-    return moments
-
-
-def read_sums(sums: Any, kind: CovarianceType, n_features: int, n_jobs: int | None) -> Moments:
-    """The moments in a pass's sums. Their means are relative to the references."""
-    if isinstance(sums, PooledSums):
-        mass, shifts, _ = _central_moments(sums, n_features, 0, n_jobs)
-        _, centre, overall = _central_moments(sums.all_rows, n_features, n_features, n_jobs)
-        between = kind.outer(sums.references[:, :n_features] - centre + shifts, mass, mass)
-        return Moments(mass, shifts, overall[0] - between)
-    n_rows = n_features if kind.has_matrices else 1
-    mass, shifts, stack = _central_moments(sums, n_features, n_rows, n_jobs)
-    return Moments(mass, shifts, kind.from_stack(stack if kind.has_matrices else stack[:, 0], mass))
+def _pack_expanded(
+    gaussians: Gaussians, means: Array, offsets: Array, panels: Array | None, dtype: np.dtype
+) -> Any:
+    kind, factors, (count, n_features) = gaussians.kind, gaussians.factors, means.shape
+    if panels is None:
+        precisions = kind.precision_diagonals(factors)
+        slopes = means * precisions
+    else:
+        precisions = np.ones(1)
+        slopes = np.einsum("ij,cj->ci", factors, np.einsum("ci,ij->cj", means, factors))
+    coefficients = np.zeros((round_up(count, BLOCK), kind.n_terms(n_features)), dtype)
+    coefficients[:count, :n_features] = slopes
+    coefficients[:count, n_features] = offsets - 0.5 * (slopes * means).sum(axis=1)
+    coefficients[:count, n_features + 1 :] = -0.5 * precisions
+    if panels is None:
+        return LinearModel(coefficients)
+    return TiedModel(coefficients, panels, np.zeros(padded_features(n_features), dtype))

@@ -6,56 +6,92 @@ import numpy as np
 
 from fastmix._data.checks import FLOAT32, FLOAT64
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import FULL, CovarianceType
+from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.parameters import Gaussians
 
-# How many times a rounding error may be magnified.
-_FLOAT32_MAGNIFICATION = 1e3
-_POOLED_MAGNIFICATION = 1e5
-# Squares of differences, summed over a tile, stay far from float32's limits.
-_FLOAT32_VARIANCES = 1e-20, 1e20
+# Limits on how many times a rounding error may be magnified.
+_FLOAT32_INFLATION = 1e3
+_FLOAT32_OFFSET = 1e4
+_EXPANDED_OFFSET = {FLOAT32: 1e2, FLOAT64: 1e5}
+# Squares, summed over a tile, stay far from the dtype's limits.
+_VARIANCE_RANGE = {FLOAT32: 1e20, FLOAT64: 1e280}
+# A finished pass is accepted a little past the limits, so slow drift over one costs no repeat.
+_LENIENCY = 4
 
 
 class Plan(NamedTuple):
-    """`stages` is the covariance type whose kernels run: tied can borrow those of full.
+    """`origin` is subtracted from every row first, and its dtype is that of the arithmetic."""
 
-    `origin` is subtracted from every row first, and its dtype is that of the arithmetic.
-    """
-
-    stages: CovarianceType
     origin: Array
+    is_expanded: bool
 
     @property
-    def caution(self) -> int:
-        return (self.origin.dtype == FLOAT64) + (self.stages is FULL)
+    def is_careful(self) -> bool:
+        return not self.is_expanded and self.origin.dtype == FLOAT64
 
 
-def careful_plan(kind: CovarianceType, n_features: int) -> Plan:
+def careful_plan(n_features: int) -> Plan:
     """Direct float64 differences from each mean: right for any model."""
-    return Plan(FULL if kind.is_shared else kind, np.zeros(n_features))
+    return Plan(np.zeros(n_features), is_expanded=False)
 
 
+def fastest_plan(kind: CovarianceType, means: Array, dtype: np.dtype) -> Plan:
+    if dtype == FLOAT64 and not kind.can_expand:
+        return careful_plan(means.shape[1])
+    return Plan((means.sum(axis=0) / len(means)).astype(dtype), kind.can_expand)
+
+
+class _Strain(NamedTuple):
+    """How hard a model is on arithmetic. Any NaN fails every comparison."""
+
+    inflation: float  # the largest ratio of a variance to the same given all other features
+    offset: float  # the largest squared distance of a mean from the origin, in deviations
+    variance_range: float
+
+    def allows(self, plan: Plan, leniency: float = 1) -> bool:
+        dtype = plan.origin.dtype
+        most_offset = _EXPANDED_OFFSET[dtype] if plan.is_expanded else _FLOAT32_OFFSET
+        return (
+            self.offset < most_offset * leniency
+            and self.variance_range < _VARIANCE_RANGE[dtype]
+            and (dtype == FLOAT64 or self.inflation < _FLOAT32_INFLATION * leniency)
+        )
+
+
+def _strain(gaussians: Gaussians, origin: Array) -> _Strain:
+    kind, offsets = gaussians.kind, gaussians.means - origin
+    precisions = kind.precision_diagonals(gaussians.factors)
+    inflations = precisions * kind.diagonals(gaussians.covariances)
+    # Less than 1 means that the covariances do not belong to these factors.
+    inflation = inflations.max() if inflations.min() > 0.999 else np.inf
+    offset = (offsets * offsets * precisions).sum(axis=1).max()
+    return _Strain(inflation, offset, max(precisions.max(), 1 / precisions.min()))
+
+
+@np.errstate(all="ignore")
 def choose_plan(gaussians: Gaussians, dtype: np.dtype) -> Plan:
-    kind, means = gaussians.kind, gaussians.means
-    if dtype == FLOAT64 and not kind.is_shared:
-        return careful_plan(kind, means.shape[1])
-    with np.errstate(all="ignore"):  # inf and NaN fail the comparisons, as they should
-        origin = (means.sum(axis=0) / len(means)).astype(dtype)
-        variances, offsets = kind.diagonals(gaussians.covariances), (means - origin) ** 2
-        if dtype == FLOAT32 and _suits_float32(gaussians, variances, offsets):
-            return Plan(kind, origin)
-        if kind.is_shared and (offsets < _POOLED_MAGNIFICATION * variances).all():
-            return Plan(kind, origin.astype(FLOAT64))
-    return careful_plan(kind, means.shape[1])
+    fastest = fastest_plan(gaussians.kind, gaussians.means, dtype)
+    if fastest.is_careful:
+        return fastest
+    strain = _strain(gaussians, fastest.origin)
+    # Direct differences for a shared covariance would cost as much as for full ones.
+    if gaussians.kind.is_shared:
+        second_best = Plan(fastest.origin.astype(FLOAT64), is_expanded=True)
+    else:
+        second_best = Plan(fastest.origin, is_expanded=False)
+    for plan in (fastest, second_best):
+        if not plan.is_careful and strain.allows(plan):
+            return plan
+    return careful_plan(len(fastest.origin))
 
 
-def _suits_float32(gaussians: Gaussians, variances: Array, squared_offsets: Array) -> bool:
-    precisions = gaussians.kind.precision_diagonals(gaussians.factors)
-    # Pooled moments cancel in the square of a mean's offset, and all else only in the offset.
-    spans = variances + (squared_offsets if gaussians.kind.is_shared else squared_offsets / 16)
-    return bool(
-        (spans * precisions).max() < _FLOAT32_MAGNIFICATION
-        and (variances * precisions).min() > 0.999  # or the covariances belong to other factors
-        and _FLOAT32_VARIANCES[0] < variances.min()
-        and variances.max() < _FLOAT32_VARIANCES[1]
-    )
+def plan_after(used: Plan, gaussians: Gaussians, dtype: np.dtype) -> Plan | None:
+    """The plan for Gaussians that a pass produced, or None if `used` was too coarse for them."""
+    if not used.is_careful:
+        strain = _strain(gaussians, used.origin)
+        if not strain.allows(used, _LENIENCY):
+            return None
+        is_fastest = used.origin.dtype == dtype and used.is_expanded == gaussians.kind.can_expand
+        if is_fastest and strain.allows(used):
+            return used
+    return choose_plan(gaussians, dtype)

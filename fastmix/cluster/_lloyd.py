@@ -4,11 +4,11 @@ Only rows that change cluster touch the sums, and rows whose lead is safe are no
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmix._data.progress import Advance, silent
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._distance.packing import choose_frame
 from fastmix._engine.memory import Array
@@ -142,7 +142,7 @@ def run_lloyd(
     centres: Array,
     max_iter: int,
     tolerance: float,
-    report: Callable[[], None] = lambda: None,
+    advance: Advance = silent,
 ) -> Clustering:
     """Iterate until no label changes, or the squared moves add up to at most `tolerance`."""
     run, n_iter = _Run(source, centres.astype(np.float64)), 0
@@ -151,7 +151,7 @@ def run_lloyd(
         n_changed = run.reassign()
         means, relocated = run.next_centres()
         shift = run.move_to(means)
-        report()
+        advance(rows_moved=n_changed)
         if not relocated and (n_changed == 0 or shift <= tolerance):
             break
     # The final labels belong to the centres exactly as the caller will hold them.

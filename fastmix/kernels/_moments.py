@@ -10,8 +10,8 @@ from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
-from fastmix._gaussian.moments import Moments, merge
 from fastmix._gaussian.estimation import moments_under
+from fastmix._gaussian.moments import Moments, merge
 
 
 class WeightedMoments(Moments):

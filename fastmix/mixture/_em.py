@@ -1,11 +1,11 @@
 """One EM step, and the loop over steps."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from fastmix._data.progress import Advance
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
@@ -83,20 +83,24 @@ class Run(NamedTuple):
     bounds: list[float]  # the mean log-likelihood before each step
     converged: bool
 
+    @property
+    def bound(self) -> float:
+        return self.bounds[-1] if self.bounds else -math.inf
+
 
 def run_em(
     problem: Problem,
     mixture: Mixture,
     tol: float,
     max_iter: int,
-    report: Callable[[float], None],
+    advance: Advance,
     previous_bound: float = -math.inf,
 ) -> Run:
     bounds: list[float] = []
     while len(bounds) < max_iter:
         bound, mixture = problem.step(mixture, mixture.gaussians)
         bounds.append(bound)
-        report(bound)
+        advance(log_likelihood=bound)
         if abs(bound - previous_bound) < tol:
             return Run(mixture, bounds, converged=True)
         previous_bound = bound

@@ -18,6 +18,7 @@ from fastmix._data.checks import (
     check_option,
 )
 from fastmix._data.estimator import atomic
+from fastmix._data.progress import progress
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import covariance_type
@@ -104,16 +105,79 @@ class GaussianMixture(MixtureModel):
         gaussians = gaussians._replace(means=means)
         return Mixture(weights, gaussians, choose_plan(gaussians, source.dtype))
 
+    def _resume(self, problem: Problem) -> Mixture:
+        gaussians, shape = self._gaussians(), (self.n_components, problem.source.n_features)
+        if gaussians.means.shape != shape:
+            raise ValueError(
+                f"warm_start needs means_ of the shape {shape} to match n_components and X, but "
+                f"the fitted ones have {gaussians.means.shape}."
+            )
+        weights = np.exp(self._log_weights(gaussians))
+        return Mixture(weights, gaussians, choose_plan(gaussians, problem.source.dtype))
+
+    def _best_run(self, problem: Problem) -> Run:
+        rng = check_random_state(self.random_state)
+        with progress(self.verbose, "EM", "iterations", interval=self.verbose_interval) as advance:
+            if self.warm_start and hasattr(self, "converged_"):
+                start = self._resume(problem)
+                return run_em(problem, start, self.tol, self.max_iter, advance, self.lower_bound_)
+            starts = (self._start(problem, rng) for _ in range(self.n_init))
+            runs = (run_em(problem, start, self.tol, self.max_iter, advance) for start in starts)
+            return max(runs, key=lambda run: run.bound)
+
     @atomic
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the mixture by EM. If this fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of w counts as w copies of the row.
+        """
         self._check_parameters()
-        table = self._read_table(X, reset=True)
+        kind, table = covariance_type(self.covariance_type), self._read_table(X, reset=True)
         source = RowSource(table, as_row_weights(sample_weight, len(table)), self.n_jobs)
-        problem = Problem(source, covariance_type(self.covariance_type), self.reg_covar)
-        rng = check_random_state(self.random_state)
-        run = run_em(problem, self._start(problem, rng), self.tol, self.max_iter, lambda b: None)
-        self.weights_ = run.mixture.weights
-        _, self.means_, self.covariances_, self.precisions_cholesky_ = run.mixture.gaussians
-        self.n_iter_ = len(run.bounds)
-        self.lower_bounds_ = run.bounds
+        if len(table) < 2:
+            raise ValueError("X has 1 sample, and a mixture needs at least 2.")
+        source.check_enough_rows(self.n_components, "n_components")
+        try:
+            run = self._best_run(Problem(source, kind, self.reg_covar))
+        except NotPositiveDefiniteError as error:
+            raise explain(error, kind) from None
+        if not run.converged and self.max_iter:
+            warnings.warn(
+                f"EM did not converge in max_iter={self.max_iter} iterations. Raise it or tol.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.weights_ = np.array(run.mixture.weights)
+        self.means_, self.covariances_, self.precisions_cholesky_ = map(
+            np.array, run.mixture.gaussians[1:]
+        )
+        self.precisions_ = kind.square(self.precisions_cholesky_)
+        self.converged_, self.n_iter_ = run.converged, len(run.bounds)
+        self.lower_bound_, self.lower_bounds_ = run.bound, run.bounds
         return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
+        """`fit`, then `predict` on the same rows."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def _n_parameters(self) -> int:
+        count, n_features = self._read_means().shape
+        spread = covariance_type(self.covariance_type).n_parameters(count, n_features)
+        return spread + count * n_features + count - 1
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The Bayesian information criterion: lower is better. Weights count as rows."""
+        score, n_rows = self._mean_score(X, sample_weight)
+        return -2 * score * n_rows + self._n_parameters() * math.log(n_rows)
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's information criterion: lower is better. Weights count as rows."""
+        score, n_rows = self._mean_score(X, sample_weight)
+        return -2 * score * n_rows + 2 * self._n_parameters()

@@ -62,7 +62,7 @@ class FloatPanels(NamedTuple):
 
 
 class BytePanels(NamedTuple):
-    """Each int32 holds four features. A last row undoes the offset of the probes' unsigned bytes."""
+    """Each int32 holds four features. A last row undoes the offset of the probes' bytes."""
 
     codes: Array  # (panels, features / 4 + 1, PANEL) int32
     terms: Array

@@ -15,7 +15,7 @@ def central_moments(
 ) -> None:
     """Add up the parts' tables in order, and move the second moments to each component's mean.
 
-    `covariances[c]` has a row for every feature, one row for the diagonal alone, or none.
+    `covariances[c]` has a row for every feature, or one row for the diagonal alone.
     """
     n_features, n_rows = shifts.shape[1], covariances.shape[1]
     for c in range(part.start, part.stop):
@@ -32,7 +32,7 @@ def central_moments(
             shifts[c, j] = table[FIRST, j] / divisor
             if n_rows == 1:
                 covariances[c, 0, j] = table[SECOND, j] / divisor - shifts[c, j] * shifts[c, j]
-            elif n_rows:
+            else:
                 for i in range(j + 1):
                     value = table[SECOND + j, i] / divisor - shifts[c, i] * shifts[c, j]
                     covariances[c, i, j] = covariances[c, j, i] = value

@@ -1,4 +1,4 @@
-"""Log densities of a tile's rows, for each covariance type.
+"""Log densities of a tile's rows, from direct differences with each mean.
 
 Every model gives `out[c, t] = offsets[c] - |whitened difference|^2 / 2`. Means are relative to the
 tile's origin and padded with zeros to whole blocks. `panels[c, p, i]` is row i, and block p of the
@@ -30,24 +30,10 @@ class FullModel(NamedTuple):
     panels: Array
 
 
-class TiedModel(NamedTuple):
-    """The means are whitened, and a row of zeros follows them."""
-
-    offsets: Array
-    means: Array
-    panels: Array
-
-
 class DiagonalModel(NamedTuple):
     offsets: Array
     means: Array
     inverse_deviations: Array
-
-
-class SphericalModel(NamedTuple):
-    offsets: Array
-    means: Array
-    minus_half_precisions: Array
 
 
 @polymorphic
@@ -58,7 +44,7 @@ def log_densities(
 
 
 @inline
-def _whiten(
+def whiten(
     panels: Array, c: int, centre: Array, j: int, height: int, tile: Array, t: int, strip: Array
 ) -> Block:
     """Features j to j + height of U^T (x - centre), for one strip of rows.
@@ -86,38 +72,12 @@ def _full(
             squares = fill(tile, 0.0, 1, width)
             for j in range(0, n_features, BLOCK):
                 if n_features - j > SHORT_BLOCK:
-                    whitened = _whiten(panels, c, mean, j, BLOCK, tile, t, strip)
+                    whitened = whiten(panels, c, mean, j, BLOCK, tile, t, strip)
                     squares = add_squares(squares, whitened)
                 else:
-                    last = _whiten(panels, c, mean, j, SHORT_BLOCK, tile, t, strip)
+                    last = whiten(panels, c, mean, j, SHORT_BLOCK, tile, t, strip)
                     squares = add_squares(squares, last)
             store(out, (c, t), fma(squares, -0.5, offset))
-
-
-@inline
-def _squared_distances(means: Array, c: int, rows: Array, t: int, n_features: int) -> Block:
-    """From one strip of rows to means c and c + 1: two at once hide the latency of the sums."""
-    width = lanes(rows, STRIP)
-    squares = fill(rows, 0.0, 2, width)
-    for j in range(n_features):
-        differences = load(rows, (j, t), 1, width) - load(means, (c, j), 2, 1)
-        squares = fma(differences, differences, squares)
-    return squares
-
-
-@log_densities.register(TiedModel)
-def _tied(
-    model: TiedModel, tile: Array, n_features: int, span: int, strip: Array, out: Array
-) -> None:
-    width, origin = lanes(tile, STRIP), model.means[-1]
-    # The whitened strip lies below the differences that it is computed from.
-    whitened = strip[len(tile) :]
-    for t in range(0, span, width):
-        for j in range(0, n_features, BLOCK):
-            store(whitened, (j, 0), _whiten(model.panels, 0, origin, j, BLOCK, tile, t, strip))
-        for c in range(0, len(model.offsets), 2):
-            squares = _squared_distances(model.means, c, whitened, 0, n_features)
-            store(out, (c, t), fma(squares, -0.5, spread(model.offsets, (c,), 2)))
 
 
 @log_densities.register(DiagonalModel)
@@ -133,14 +93,3 @@ def _diagonal(
                 whitened = differences * load(model.inverse_deviations, (c, j), 2, 1)
                 squares = fma(whitened, whitened, squares)
             store(out, (c, t), fma(squares, -0.5, spread(model.offsets, (c,), 2)))
-
-
-@log_densities.register(SphericalModel)
-def _spherical(
-    model: SphericalModel, tile: Array, n_features: int, span: int, strip: Array, out: Array
-) -> None:
-    for t in range(0, span, lanes(tile, STRIP)):
-        for c in range(0, len(model.offsets), 2):
-            squares = _squared_distances(model.means, c, tile, t, n_features)
-            slopes = spread(model.minus_half_precisions, (c,), 2)
-            store(out, (c, t), fma(squares, slopes, spread(model.offsets, (c,), 2)))

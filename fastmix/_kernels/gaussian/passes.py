@@ -8,6 +8,7 @@ from fastmix._engine.memory import Array
 from fastmix._engine.simd import fill, lanes, load, store
 from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.density import log_densities
+from fastmix._kernels.gaussian.expanded import expand
 from fastmix._kernels.gaussian.responsibility import load_weights, most_likely, normalise
 from fastmix._kernels.gaussian.scatter import add_moments
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
@@ -18,6 +19,8 @@ class Input(NamedTuple):
     X: Array
     weights: Array  # empty if all are 1
     origin: Array  # subtracted from every row; its dtype is that of the arithmetic
+    n_components: int
+    n_terms: int  # 0 unless the stages are those of expanded.py
 
 
 class Output(NamedTuple):
@@ -34,6 +37,8 @@ def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: i
     span = whole_strips(n_rows, tile)
     list_rows(start, n_rows, span, rows)
     load_tile(data.X, rows, span, data.origin, 1.0, tile)
+    if data.n_terms:
+        expand(tile, data.X.shape[1], data.n_terms, span)
     load_weights(data.weights, start, n_rows, span, work.per_row[worker])
     return span
 
@@ -43,7 +48,7 @@ def expect_and_sum(
     part: Part, data: Input, model: Any, cutoff: float, work: Workspace, sums: Any, scores: Array
 ) -> None:
     """The fused pass of EM: add each part's moments to `sums`, and its total score to `scores`."""
-    worker, n_features, n_components = part.worker, data.X.shape[1], len(sums.references)
+    worker, n_features, n_components = part.worker, data.X.shape[1], data.n_components
     resp, score = work.resp[worker], 0.0
     for start in range(part.start, part.stop, work.tile_rows):
         span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
@@ -58,7 +63,7 @@ def sum_given(
     part: Part, data: Input, given_resp: Array, zeros: Array, work: Workspace, sums: Any
 ) -> None:
     """Add each part's moments to `sums`, under responsibilities that the caller has."""
-    worker, n_components = part.worker, len(sums.references)
+    worker, n_components = part.worker, data.n_components
     resp, per_row = work.resp[worker], work.per_row[worker]
     width = lanes(resp, STRIP)
     for start in range(part.start, part.stop, work.tile_rows):
@@ -86,7 +91,6 @@ def evaluate(
     part: Part,
     data: Input,
     model: Any,
-    n_components: int,
     shift: float,
     cutoff: float,
     work: Workspace,
@@ -94,7 +98,7 @@ def evaluate(
     alarms: Array,
 ) -> None:
     """Write the wanted results, with `shift` added to logarithms. Overflow sets an alarm to NaN."""
-    worker, alarm = part.worker, 0.0
+    worker, n_components, alarm = part.worker, data.n_components, 0.0
     resp, per_row, labels = work.resp[worker], work.per_row[worker], work.rows[worker]
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)

@@ -24,7 +24,7 @@ from fastmix._engine.simd import (
     zeros_for_outer,
 )
 from fastmix._engine.target import BLOCK, STRIP
-from fastmix._kernels.gaussian.workspace import PICKED_RESP, SHORT_BLOCK, WEIGHT, Workspace
+from fastmix._kernels.gaussian.workspace import PICKED_RESP, SHORT_BLOCK, Workspace
 from fastmix._kernels.tile import whole_strips
 
 FIRST, MASS, SECOND = range(3)
@@ -47,14 +47,6 @@ class DiagonalSums(NamedTuple):
     tables: Array
 
 
-class PooledSums(NamedTuple):
-    """Components get no second moments. `all_rows` takes those of the data as one component."""
-
-    references: Array
-    tables: Array
-    all_rows: FullSums
-
-
 @polymorphic
 def add_moments(
     sums: Any, part: int, work: Workspace, worker: int, n_features: int, span: int
@@ -69,6 +61,18 @@ def _mass(resp: Array, span: int) -> float:
     for t in range(0, span, width):
         mass += load(resp, (t,), 1, width)
     return total(mass)
+
+
+@inline
+def add_products(
+    left: Array, i: int, height: int, right: Array, j: int, span: int, table: Array, row: int
+) -> None:
+    """Add `left[i : i + height] @ right[j : j + BLOCK].T` to the table, at (row, j)."""
+    width, patch = lanes(left, 1), zeros_for_outer(left, height, BLOCK)
+    for t in range(0, span, width):
+        x, y = load(left, (i, t), height, width), load(right, (j, t), BLOCK, width)
+        patch = add_outer(patch, x, y, False)
+    add_totals(table, (row, j), patch, BLOCK)
 
 
 @inline
@@ -89,7 +93,7 @@ def _add_block_row(
     """
     width, centre = lanes(tile, 1), spread(reference, (i,), height)
     first, square = fill(tile, 0.0, height, width), zeros_for_outer(tile, height, height)
-    is_last = i + BLOCK >= len(tile)
+    is_last = i + BLOCK >= len(reference)
     for t in range(0, span, width):
         differences = load(tile, (i, t), height, width) - centre
         products = differences * load(resp, (t,), 1, width)
@@ -102,18 +106,11 @@ def _add_block_row(
     add_totals(table, (FIRST, i), first, height)
     add_totals(table, (SECOND + i, i), square, height)
     for j in range(0, i, BLOCK):
-        patch = zeros_for_outer(tile, height, BLOCK)
-        for t in range(0, span, width):
-            own, earlier = (
-                load(weighted, (0, t), height, width),
-                load(centred, (j, t), BLOCK, width),
-            )
-            patch = add_outer(patch, own, earlier, False)
-        add_totals(table, (SECOND + i, j), patch, BLOCK)
+        add_products(weighted, 0, height, centred, j, span, table, SECOND + i)
 
 
 @stage
-def _add_scatter(
+def add_scatter(
     tile: Array,
     resp: Array,
     reference: Array,
@@ -171,26 +168,27 @@ def _full(
     centred, weighted = work.centred[worker], work.weighted[worker]
     cost_per_row = n_features / (2 * lanes(centred, 1))
     worth_picking = span * cost_per_row / (cost_per_row + _COPY_COST)
+    may_pick = 2 * worth_picking * len(sums.references) > span  # else too few can be that sparse
     for c in range(len(sums.references)):
         tile, resp, used = work.tile[worker], work.resp[worker, c], span
-        if _count_positive(resp, span) < worth_picking:
+        if may_pick and _count_positive(resp, span) < worth_picking:
             picked_resp = work.per_row[worker, PICKED_RESP]
             used = _pick_positive(tile, resp, span, work.rows[worker], centred, picked_resp)
             tile, resp = centred, picked_resp
         if used:
             table = sums.tables[part, c]
-            _add_scatter(tile, resp, sums.references[c], n_features, used, centred, weighted, table)
+            add_scatter(tile, resp, sums.references[c], n_features, used, centred, weighted, table)
 
 
-@inline
-def _add_by_feature(
-    sums: Any, part: int, tile: Array, resp: Array, span: int, with_squares: bool
+@add_moments.register(DiagonalSums)
+def _diagonal(
+    sums: DiagonalSums, part: int, work: Workspace, worker: int, n_features: int, span: int
 ) -> None:
-    """Each component's mass, first moments and, if asked, second moments on the diagonal."""
-    width, tables = lanes(tile, 1), sums.tables[part]
+    tile, resp, tables = work.tile[worker], work.resp[worker], sums.tables[part]
+    width = lanes(tile, 1)
     for c in range(len(sums.references)):
         tables[c, MASS, 0] += _mass(resp[c], span)
-    for j in range(0, len(tile), BLOCK):
+    for j in range(0, n_features, BLOCK):
         for c in range(len(sums.references)):
             centre = spread(sums.references, (c, j), BLOCK)
             first = second = fill(tile, 0.0, BLOCK, width)
@@ -200,23 +198,4 @@ def _add_by_feature(
                 first += products
                 second = fma(products, differences, second)
             add_totals(tables, (c, FIRST, j), first, BLOCK)
-            if with_squares:
-                add_totals(tables, (c, SECOND, j), second, BLOCK)
-
-
-@add_moments.register(DiagonalSums)
-def _diagonal(
-    sums: DiagonalSums, part: int, work: Workspace, worker: int, n_features: int, span: int
-) -> None:
-    _add_by_feature(sums, part, work.tile[worker], work.resp[worker], span, True)
-
-
-@add_moments.register(PooledSums)
-def _pooled(
-    sums: PooledSums, part: int, work: Workspace, worker: int, n_features: int, span: int
-) -> None:
-    tile, centred, weighted = work.tile[worker], work.centred[worker], work.weighted[worker]
-    _add_by_feature(sums, part, tile, work.resp[worker], span, False)
-    origin, table = sums.all_rows.references[0], sums.all_rows.tables[part, 0]
-    weights = work.per_row[worker, WEIGHT]
-    _add_scatter(tile, weights, origin, n_features, span, centred, weighted, table)
+            add_totals(tables, (c, SECOND, j), second, BLOCK)

@@ -24,9 +24,9 @@ class Workspace(NamedTuple):
 
     tile_rows: int
     rows: Array  # row numbers
-    tile: Array  # features
+    tile: Array  # features, then any further terms
     centred: Array  # features, less one component's mean
-    strip: Array  # the same for one strip, packed tightly, then its whitened features
+    strip: Array  # the same for one strip, packed tightly
     weighted: Array  # one block of centred features, times responsibility
     resp: Array  # log densities, then responsibilities
     per_row: Array  # see the row numbers below
@@ -37,8 +37,11 @@ WEIGHT, SCORE, PICKED_RESP = range(3)
 
 
 @reused
-def workspace(n_workers: int, n_features: int, n_components: int, dtype: np.dtype) -> Workspace:
+def workspace(
+    n_workers: int, n_features: int, n_terms: int, n_components: int, dtype: np.dtype
+) -> Workspace:
     height, width = padded_features(n_features), strip_lanes(dtype)
+    tile_height = padded_features(max(n_features, n_terms))
     row_bytes = min(_TILE_ROW_BYTES, _TILE_BYTES // (2 * height + n_components))
     tile_rows = max(width, row_bytes // dtype.itemsize // width * width)
     # An odd number of cache lines, so that a tile's features do not compete for cache sets.
@@ -51,10 +54,10 @@ def workspace(n_workers: int, n_features: int, n_components: int, dtype: np.dtyp
     return Workspace(
         tile_rows=tile_rows,
         rows=aligned_zeros((n_workers, stride), np.int64),
-        tile=table(height),
+        tile=table(tile_height),
         centred=table(height),
-        strip=table(2 * height, width),
+        strip=table(height, width),
         weighted=table(BLOCK),
-        resp=table(round_up(n_components, 2)),
+        resp=table(round_up(n_components, BLOCK if n_terms else 2)),
         per_row=table(3),
     )
