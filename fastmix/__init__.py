@@ -2,5 +2,22 @@
 
 from fastmix import kernels
 from fastmix.mixture import GaussianMixture
+from fastmix.neighbors import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    KNeighborsTransformer,
+    NearestNeighbors,
+    kneighbors_graph,
+    radius_neighbors_graph,
+)
 
-__all__ = ["GaussianMixture", "kernels"]
+__all__ = [
+    "GaussianMixture",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "kernels",
+    "kneighbors_graph",
+    "radius_neighbors_graph",
+]

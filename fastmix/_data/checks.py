@@ -1,6 +1,7 @@
 """Turning what callers pass into arrays, or into errors that name the argument and the cause."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +12,7 @@ from sklearn.utils import check_array
 from fastmix._engine.memory import Array, read_only
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_SURELY_FITS = 1 << 28
 
 
 def float_dtype(dtype: np.dtype) -> np.dtype:
@@ -112,3 +114,14 @@ def check_option(value: Any, name: str, options: Collection[str]) -> None:
 def check_flag(value: Any, name: str) -> None:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}.")
+
+
+def check_output_size(n_bytes: int, what: str) -> None:
+    """Refuse at once what cannot fit. Systems without sysconf refuse the allocation themselves."""
+    if n_bytes > _SURELY_FITS and hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if n_bytes > memory:
+            raise MemoryError(
+                f"{what} would take {n_bytes / 2**30:,.1f} GiB, "
+                f"but this machine has {memory / 2**30:,.1f} GiB."
+            )

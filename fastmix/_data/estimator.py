@@ -33,6 +33,11 @@ def atomic(method: Method) -> Method:
 
 class Estimator(BaseEstimator):
     n_jobs: int | None
+    # Attributes that depend on the CPU or on private classes. Pickles leave them to `_derive`.
+    _derived: tuple[str, ...] = ()
+
+    def _derive(self) -> None:
+        """Set the `_derived` attributes from the other fitted ones."""
 
     def _read_table(self, X: Any, *, reset: bool, sparse: bool = False) -> Any:
         """Convert X, and record (`reset`) or check its width and column names."""
@@ -53,7 +58,8 @@ class Estimator(BaseEstimator):
             check_is_fitted(self, attribute)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), _FORMAT_KEY: FORMAT_VERSION}
+        kept = {name: value for name, value in vars(self).items() if name not in self._derived}
+        return {**kept, _FORMAT_KEY: FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state[_FORMAT_KEY]
@@ -63,3 +69,5 @@ class Estimator(BaseEstimator):
                 f"{FORMAT_VERSION}. Upgrade fastmix."
             )
         self.__dict__.update({name: value for name, value in state.items() if name != _FORMAT_KEY})
+        if "n_features_in_" in state:
+            self._derive()

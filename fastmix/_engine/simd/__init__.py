@@ -8,8 +8,12 @@ from fastmix._engine.simd.across import (
     add_totals,
     count_bits,
     lane_bits,
+    lane_numbers,
     lowest_bit,
+    shift_in,
+    smallest,
     total,
+    transpose,
     triangular_product,
     zeros_for_outer,
 )

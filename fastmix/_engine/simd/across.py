@@ -7,8 +7,8 @@ from llvmlite import ir
 from numba import types
 
 from fastmix._engine.primitive import Emitter, primitive
-from fastmix._engine.simd.arithmetic import multiply_add
-from fastmix._engine.simd.block import BlockType, convert, from_rows, rows_of
+from fastmix._engine.simd.arithmetic import multiply_add, pick
+from fastmix._engine.simd.block import BlockType, convert, from_rows, rows_of, transposed
 from fastmix._engine.simd.memory import Place
 from fastmix._engine.target import VECTOR_BITS
 
@@ -113,6 +113,47 @@ def total(x: Any) -> Any:
         return code.builder.extract_element(_row_totals(code, rows_of(code, block)), _LANE_ZERO)
 
     return x.dtype, emit
+
+
+@primitive
+def smallest(x: Any) -> Any:
+    """The least value in a one-row block that holds no NaN."""
+
+    def emit(code: Emitter, block: Any) -> Any:
+        (vector,) = rows_of(code, block)
+        while (count := vector.type.count) > 1:
+            halves = (code.shuffle(range(low, low + count // 2), vector) for low in (0, count // 2))
+            vector = pick(code, "<", *halves)
+        return code.builder.extract_element(vector, _LANE_ZERO)
+
+    return x.dtype, emit
+
+
+@primitive
+def transpose(x: Any) -> Any:
+    block = BlockType(x.dtype, x.lanes, x.rows)
+    return block, lambda code, value: from_rows(code, transposed(code, rows_of(code, value)))
+
+
+@primitive
+def shift_in(before: Any, x: Any) -> Any:
+    """One row, moved up a lane. The last lane of `before` fills the gap."""
+
+    def emit(code: Emitter, *blocks: Any) -> Any:
+        vectors = [rows_of(code, block)[0] for block in blocks]
+        return from_rows(code, [code.shuffle(range(x.lanes - 1, 2 * x.lanes - 1), *vectors)])
+
+    return x, emit
+
+
+@primitive
+def lane_numbers(x: Any) -> Any:
+    """0, 1, 2, ... in the shape and dtype of a one-row block."""
+
+    def emit(code: Emitter, block: Any) -> Any:
+        return from_rows(code, [ir.Constant(block.type.element, list(range(x.lanes)))])
+
+    return x, emit
 
 
 @primitive

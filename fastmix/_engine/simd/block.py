@@ -78,3 +78,12 @@ def convert(code: Emitter, vector: Any, element: Any) -> Any:
     if isinstance(element, ir.IntType):
         return builder.fptosi(vector, target)
     return (builder.fpext if element == ir.DoubleType() else builder.fptrunc)(vector, target)
+
+
+def transposed(code: Emitter, rows: Sequence[Any]) -> list[Any]:
+    """Both sizes must be powers of two. Each even-odd split costs one shuffle a register."""
+    vectors = [code.join(rows)]
+    while len(vectors) < rows[0].type.count:
+        count = vectors[0].type.count
+        vectors = [code.shuffle(range(odd, count, 2), v) for odd in (0, 1) for v in vectors]
+    return vectors

@@ -18,6 +18,7 @@ from fastmix._engine.simd.block import (
     convert,
     from_rows,
     rows_of,
+    transposed,
 )
 from fastmix._engine.target import VECTOR_BITS
 
@@ -133,11 +134,6 @@ def load_transposed(
             row = convert(code, listed.read(0, lane, 1), left.type)
             row = code.builder.extract_element(row, ir.IntType(32)(0))
             pieces.append(Place(code, matrix, values, [row, left]).read(0, 0, block.rows))
-        # Each split into even and odd lanes costs one shuffle a register.
-        vectors = [code.join(pieces)]
-        while len(vectors) < block.rows:
-            count = vectors[0].type.count
-            vectors = [code.shuffle(range(odd, count, 2), v) for odd in (0, 1) for v in vectors]
-        return from_rows(code, vectors)
+        return from_rows(code, transposed(code, pieces))
 
     return block, emit

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastmix._engine.jit import inline
+from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import cast, fill, load, total
 
@@ -40,3 +41,13 @@ def exact_distance(X: Array, row: int, Y: Array, other: int) -> float:
         return math.sqrt(squares)
     scale = _RESCALE if squares < 1 else 1 / _RESCALE
     return math.sqrt(_sum_of_squares(X, row, Y, other, scale)) / scale
+
+
+@kernel
+def normalise_rows(part: Part, X: Array, zeros: Array, lengths: Array, units: Array) -> None:
+    """Each row's length, and the row divided by it. A row of zeros stays as it is."""
+    for row in range(part.start, part.stop):
+        lengths[row] = length = exact_distance(X, row, zeros, np.intp(0))
+        divisor = length if length else 1.0
+        for j in range(X.shape[1]):
+            units[row, j] = X[row, j] / divisor

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from fastmix._engine.jit import inline, stage
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, lanes, load, store
+from fastmix._engine.simd import fill, lanes, load, store, transpose
 from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.density import log_densities
 from fastmix._kernels.gaussian.expanded import expand
@@ -81,9 +81,17 @@ def sum_given(
 
 @inline
 def _write_rows(by_component: Array, start: int, n_rows: int, shift: float, out: Array) -> None:
-    for t in range(n_rows):
-        for c in range(out.shape[1]):
-            out[start + t, c] = by_component[c, t] + shift
+    n_components = out.shape[1]
+    if min(n_rows, n_components) < 4:
+        for c in range(n_components):
+            for t in range(n_rows):
+                out[start + t, c] = by_component[c, t] + shift
+        return
+    # The last patches overlap their neighbours instead of running over the edge.
+    for step in range(0, n_rows, 4):
+        for other_step in range(0, n_components, 4):
+            t, c = min(step, n_rows - 4), min(other_step, n_components - 4)
+            store(out, (start + t, c), transpose(load(by_component, (c, t), 4, 4) + shift))
 
 
 @kernel

@@ -1,0 +1,140 @@
+"""The search engines. Each packs the points once, and then fills in a `Search`."""
+
+import itertools
+import math
+
+import numpy as np
+
+from fastmix._distance.packing import may_hold_non_finite, pack_panels, pack_probes
+from fastmix._engine.memory import Array, aligned_zeros, reused
+from fastmix._engine.target import BLOCK, STRIP
+from fastmix._engine.threads import round_up, split, thread_count
+from fastmix._kernels.distance.brute import search_panels
+from fastmix._kernels.distance.screen import PANEL, Frame
+from fastmix._kernels.distance.shortlist import MAX_CEILINGS, Search, Shortlists
+from fastmix._kernels.distance.tree_build import FAN, LEAF, pack_leaves, split_nodes
+from fastmix._kernels.distance.tree_search import Trail, Tree, search_tree
+
+_GROUP = 64 * BLOCK  # queries that share each panel's trip through the cache
+_SHORTLIST_BYTES = 2 << 20
+_SUBTREE_ROWS = 8192  # these stay in cache while they are split down to leaves
+_QUERY_RUN = 256  # queries are ordered in space down to runs of this many
+_TREE_SCALE_LIMIT = 2.0**200
+_MAX_LEVELS = 16
+
+
+@reused
+def _shortlists(n_workers: int, n_slots: int, k: int) -> Shortlists:
+    capacity, n_ceilings = _capacity(k), round_up(k, PANEL // STRIP) if k <= MAX_CEILINGS else 0
+    total = n_workers * n_slots
+    return Shortlists(
+        bases=aligned_zeros((total,), np.float32),
+        limits=aligned_zeros((total,), np.float32),
+        sizes=aligned_zeros((total,), np.int64),
+        costs=aligned_zeros((total,), np.int64),
+        ceilings=aligned_zeros((total, n_ceilings), np.float32),
+        floors=np.empty((total, capacity), np.float32),
+        candidates=np.empty((total, capacity), np.int64),
+        exact_distances=np.empty((n_workers, capacity + k)),
+        exact_indices=np.empty((n_workers, capacity + k), np.int64),
+    )
+
+
+def _capacity(k: int) -> int:
+    return 4 * k + 256
+
+
+@reused
+def _hit_scratch(n_workers: int) -> Array:
+    return aligned_zeros((n_workers, BLOCK, PANEL), np.float32)
+
+
+class BruteForce:
+    def __init__(self, points: Array, frame: Frame, n_jobs: int | None, kind: type) -> None:
+        self.kind, self.frame, self.scale = kind, frame, frame.scale
+        self.panels = pack_panels(points, frame, kind, n_jobs)
+        self.may_hold_non_finite = may_hold_non_finite(self.panels)
+        n_panels, depth, _ = self.panels.codes.shape
+        self.cycles_per_query = n_panels * STRIP * (depth + 4) + 2000
+        near_golden = itertools.count(max(1, round(0.618 * n_panels)))
+        self.stride = next(s for s in near_golden if math.gcd(s, n_panels) == 1) % n_panels
+
+    def run(self, search: Search, n_jobs: int | None) -> None:
+        n_queries = len(search.queries)
+        group = BLOCK * max(1, min(_GROUP, _SHORTLIST_BYTES // (12 * _capacity(search.k))) // BLOCK)
+        most_parts = 1 if n_queries <= BLOCK else max(2 * thread_count(n_jobs) - 1, n_queries // 96)
+        division = split(
+            n_queries, self.cycles_per_query, n_jobs, multiple=BLOCK, max_parts=most_parts
+        )
+        probes = pack_probes(search.queries, self.frame, self.kind, n_jobs)
+        lists, hits = (
+            _shortlists(division.n_workers, group, search.k),
+            _hit_scratch(division.n_workers),
+        )
+        search_panels(division, search, lists, self.panels, probes, self.stride, hits)
+
+
+def _spatial_order(X: Array, final_size: int, n_jobs: int | None) -> Array:
+    """Row numbers, arranged so that each run of `final_size` is a cell of a k-d tree."""
+    order, size = np.arange(len(X)), 1 << (len(X) - 1).bit_length()
+    keys = np.empty(len(X), X.dtype)
+    while size > final_size:
+        target = final_size if size <= _SUBTREE_ROWS else size // 2
+        division = split(-(-len(X) // size), 12 * size * math.log2(size / target), n_jobs)
+        split_nodes(division, X, size, target, order, keys)
+        size = target
+    return order
+
+
+def _missing_boxes(n_children: int, n_features: int, dtype: np.dtype) -> Array:
+    return np.full((-(-n_children // FAN), n_features, 2, FAN), np.nan, dtype)
+
+
+def _parent_boxes(boxes: Array) -> Array:
+    parents = _missing_boxes(len(boxes), boxes.shape[1], boxes.dtype)
+    nodes, lanes = np.divmod(np.arange(len(boxes)), FAN)
+    parents[nodes, :, 0, lanes] = np.fmin.reduce(boxes[:, :, 0], axis=2)
+    parents[nodes, :, 1, lanes] = np.fmax.reduce(boxes[:, :, 1], axis=2)
+    return parents
+
+
+@reused
+def _path_scratch(n_workers: int) -> Trail:
+    return Trail(
+        aligned_zeros((n_workers, _MAX_LEVELS), np.int64),
+        aligned_zeros((n_workers, _MAX_LEVELS, FAN), np.int32),
+        aligned_zeros((n_workers, LEAF), np.float32),
+    )
+
+
+class TreeSearch:
+    def __init__(self, points: Array, frame: Frame, n_jobs: int | None) -> None:
+        (n_points, n_features), dtype = points.shape, points.dtype
+        self.scale = min(max(frame.scale, 1 / _TREE_SCALE_LIMIT), _TREE_SCALE_LIMIT)
+        n_leaves, order = -(-n_points // LEAF), _spatial_order(points, LEAF, n_jobs)
+        order = np.append(order, order[-1:].repeat(-n_points % LEAF)) if n_points % LEAF else order
+        leaves = aligned_zeros((n_leaves, n_features, LEAF), dtype)
+        levels = [_missing_boxes(n_leaves, n_features, dtype)]
+        division = split(n_leaves, LEAF * (n_features + 10), n_jobs, multiple=FAN)
+        alarms = np.empty(division.n_parts)
+        pack_leaves(division, points, order, np.zeros(n_features, dtype), leaves, levels[0], alarms)
+        self.may_hold_non_finite = not np.isfinite(alarms).all()
+        while len(levels[-1]) > 1:
+            levels.append(_parent_boxes(levels[-1]))
+        level_starts = np.cumsum([0, *map(len, levels[:-1])])
+        boxes = aligned_zeros((level_starts[-1] + 1, n_features, 2, FAN), dtype)
+        self.tree = Tree(order, leaves, np.concatenate(levels, out=boxes), level_starts)
+        # A guess that errs high: it only decides how many queries go into one launch.
+        self.cycles_per_query = min(n_points, LEAF << min(n_features, 30)) * n_features / 4 + 2000
+
+    def run(self, search: Search, n_jobs: int | None) -> None:
+        n_queries = len(search.queries)
+        # Neighbouring queries share leaves, which pays once the tree outgrows the cache.
+        is_large = self.tree.leaves.nbytes > 1 << 20
+        order = (
+            _spatial_order(search.queries, _QUERY_RUN, n_jobs) if is_large else np.arange(n_queries)
+        )
+        division = split(n_queries, self.cycles_per_query + 100 * search.k, n_jobs)
+        # Each worker uses one slot. The spare ones keep them on separate cache lines.
+        lists = _shortlists(division.n_workers, 32, search.k)
+        search_tree(division, search, lists, self.tree, order, _path_scratch(division.n_workers))

@@ -1,0 +1,89 @@
+"""Filling a matrix of distances."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastmix._data.checks import FLOAT32, FLOAT64, check_finite, float_dtype
+from fastmix._data.sources import evenly_spaced
+from fastmix._distance.packing import choose_frame
+from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
+from fastmix._engine.target import BLOCK, STRIP
+from fastmix._engine.threads import round_up, split
+from fastmix._kernels.distance.pairwise import CHUNK, Operand, Recipe, fill_distances, pack_operand
+from fastmix._kernels.distance.screen import Frame
+
+_DIRECT_FEATURES = 12  # up to here, direct differences cost no more than writing the result
+_MAX_DOUBTFUL = 0.03  # of the pairs, beyond which direct differences are cheaper too
+_PILOT_ROWS = 24
+_ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-12}
+_TRUSTED_RANGE = {FLOAT32: (1e-25, 1e38), FLOAT64: (1e-280, 1e308)}
+_OPERAND_CELLS = 1 << 22
+_LAUNCH_CYCLES = 2e9
+
+
+@reused
+def _scratch(n_workers: int, dtype: np.dtype) -> tuple[Array, Array]:
+    width = strip_lanes(dtype)
+    patches = aligned_zeros((n_workers, round_up(width, BLOCK), width), dtype)
+    return aligned_zeros((n_workers, width), np.int64), patches
+
+
+def _trusted_share(n_features: int, dtype: np.dtype, is_squared: bool) -> float:
+    roundings = min(n_features, CHUNK) + n_features / CHUNK + 10
+    if dtype == FLOAT64:
+        roundings += n_features  # the norms get no extra precision
+    error = roundings * np.finfo(dtype).eps / 2
+    return float(error / _ACCURACY[dtype] * (1.02 if is_squared else 0.52))
+
+
+@np.errstate(all="ignore")
+def _suits_dot_products(X: Array, Y: Array, origin: Array, trusted_share: float) -> bool:
+    x, y = (evenly_spaced(rows, _PILOT_ROWS) - origin for rows in (X, Y[::-1]))
+    norms = np.einsum("ij,ij->i", x, x)[:, None] + np.einsum("ij,ij->i", y, y)
+    doubtful = norms - 2 * np.einsum("ij,kj->ik", x, y) <= trusted_share * norms
+    return bool(doubtful.mean() <= _MAX_DOUBTFUL)
+
+
+def _operands(
+    table: Array, name: str, size: int, frame: Frame, dtype: np.dtype, n_jobs: int | None
+) -> Iterator[Operand]:
+    width, n_features = strip_lanes(dtype), table.shape[1]
+    for first in range(0, len(table), size):
+        rows = read_only(table[first : first + size], frame.origin.dtype)
+        n_panels = -(-len(rows) // width)
+        panels = aligned_zeros((n_panels, n_features, width), dtype)
+        operand = Operand(rows, panels, np.empty((n_panels, width), dtype), first)
+        division = split(n_panels, 2 * width * n_features, n_jobs)
+        pack_operand(division, operand, frame, _scratch(division.n_workers, dtype)[0])
+        if not np.isfinite(operand.norms).all():
+            check_finite(rows, name, range(first, len(table)))
+        yield operand
+
+
+def fill_pairwise(X: Array, Y: Array, square_factor: float, out: Array, n_jobs: int | None) -> None:
+    """Distances, or `square_factor` times their squares."""
+    n_features, rows_dtype = (
+        X.shape[1],
+        np.promote_types(float_dtype(X.dtype), float_dtype(Y.dtype)),
+    )
+    frame = choose_frame(Y, rows_dtype)
+    share = _trusted_share(n_features, out.dtype, bool(square_factor))
+    by_dot_products = n_features > _DIRECT_FEATURES and _suits_dot_products(
+        X, Y, frame.origin, share
+    )
+    # Differences are accurate only between rows that were neither moved nor rounded.
+    dtype = out.dtype if by_dot_products else rows_dtype
+    if not by_dot_products:
+        frame = Frame(np.zeros_like(frame.origin), frame.scale)
+    recipe = Recipe(by_dot_products, share, _TRUSTED_RANGE[dtype], 1 / frame.scale, square_factor)
+    width, most_rows = strip_lanes(dtype), max(1, _OPERAND_CELLS // n_features)
+    cycles_per_pair = (n_features + 16) * STRIP / width
+    for y in _operands(Y, "X" if Y is X else "Y", most_rows, frame, dtype, n_jobs):
+        size = min(
+            most_rows, round_up(int(_LAUNCH_CYCLES / cycles_per_pair / len(y.rows)) + 1, width)
+        )
+        for x in _operands(X, "X", size, frame, dtype, n_jobs):
+            n_patches = len(x.panels) * len(y.panels)
+            division = split(n_patches, cycles_per_pair * width * min(width, len(X)), n_jobs)
+            fill_distances(division, x, y, recipe, _scratch(division.n_workers, dtype)[1], out)

@@ -1,0 +1,74 @@
+"""Brute-force search: every panel meets a group of queries while it is in cache."""
+
+import math
+from typing import Any
+
+from fastmix._engine.jit import stage
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array
+from fastmix._engine.simd import count_bits, lane_bits, load, lowest_bit, spread, store
+from fastmix._engine.target import BLOCK
+from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Probes, screen
+from fastmix._kernels.distance.shortlist import Search, Shortlists, admit, begin, finish, tighten
+
+_ADMISSION_CYCLES = 30
+
+
+@stage
+def _admit_hits(
+    search: Search,
+    q: int,
+    lists: Shortlists,
+    slot: int,
+    worker: int,
+    floors: Array,
+    first_point: int,
+    point_widths: Array,
+    query_widths: Array,
+) -> None:
+    """Admit what passed the screen, for the block of queries from q on."""
+    for i in range(BLOCK):
+        hits = lane_bits(load(floors, (i, 0), 1, PANEL) <= lists.limits[slot + i])
+        if hits:
+            lists.costs[slot + i] += count_bits(hits) * _ADMISSION_CYCLES * (search.k > 0)
+            while hits:
+                lane = lowest_bit(hits)
+                hits ^= 1 << lane
+                if first_point + lane < len(search.points):
+                    ceiling = floors[i, lane] + point_widths[lane] + query_widths[q + i]
+                    admit(lists, slot + i, first_point + lane, floors[i, lane], ceiling)
+            tighten(search, q + i, lists, slot + i, worker, PANEL)
+
+
+@kernel
+def search_panels(
+    part: Part,
+    search: Search,
+    lists: Shortlists,
+    panels: Any,
+    probes: Probes,
+    stride: int,
+    hits: Array,
+) -> None:
+    """`stride` is coprime to the panel count. Jumping by it keeps sorted rows from all passing."""
+    worker, n_panels = part.worker, len(panels.codes)
+    group = len(lists.limits) // len(hits)
+    for first in range(part.start, part.stop, group):
+        last, to_slot = min(first + group, part.stop), worker * group - first
+        for q in range(first, last):
+            begin(search, q, lists, q + to_slot, probes.terms[FLOOR, q])
+        for q in range(last, min(last + BLOCK, first + group)):
+            lists.limits[q + to_slot] = -math.inf
+        p = 0
+        for _ in range(n_panels):
+            for q in range(first, last, BLOCK):
+                floors = screen(panels, p, probes, q, load(panels.terms, (p, FLOOR, 0), 1, PANEL))
+                if lane_bits(floors <= spread(lists.limits, (q + to_slot,), BLOCK)):
+                    store(hits, (worker, 0, 0), floors)
+                    widths = panels.terms[p, WIDTH], probes.terms[WIDTH]
+                    _admit_hits(
+                        search, q, lists, q + to_slot, worker, hits[worker], p * PANEL, *widths
+                    )
+            p += stride - n_panels * (p + stride >= n_panels)
+        for q in range(first, last):
+            finish(search, q, lists, q + to_slot, worker)

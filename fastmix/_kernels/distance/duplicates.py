@@ -1,0 +1,79 @@
+"""Finding equal rows, so that a search need meet each distinct point only once."""
+
+import numpy as np
+
+from fastmix._engine.jit import inline
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array
+from fastmix._engine.simd import cast, load, reinterpret, smallest
+
+_DOUBLE = np.float64(0)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
+def _hash(X: Array, row: int) -> int:
+    state = np.uint64(0)
+    for j in range(X.shape[1]):
+        bits = smallest(reinterpret(cast(load(X, (row, j), 1, 1), _DOUBLE) + 0.0))  # -0 becomes 0
+        state = (state ^ state >> np.uint64(32) ^ np.uint64(bits)) * _MIXER
+    return np.int64((state ^ state >> np.uint64(32)) * _MIXER >> np.uint64(24))
+
+
+@inline
+def _are_equal(X: Array, row: int, other: int) -> bool:
+    for j in range(X.shape[1]):  # noqa: SIM110 (Numba has no generator expressions)
+        if X[row, j] != X[other, j]:
+            return False
+    return True
+
+
+@kernel
+def number_groups(part: Part, X: Array, table: Array, groups: Array) -> None:
+    """Number the distinct rows by first appearance. Run it as one part, on finite rows.
+
+    `table` is a hash table of row numbers, full of -1. Its size is a power of two above the rows'.
+    """
+    n_groups, mask = 0, len(table) - 1
+    for row in range(part.start, part.stop):
+        place = _hash(X, row) & mask
+        while table[place] >= 0 and not _are_equal(X, row, table[place]):
+            place = place + 1 & mask
+        if table[place] < 0:
+            table[place], groups[row] = row, n_groups
+            n_groups += 1
+        else:
+            groups[row] = groups[table[place]]
+
+
+@kernel
+def nearest_members(
+    part: Part,
+    group_distances: Array,
+    groups: Array,
+    starts: Array,
+    members: Array,
+    cursors: Array,
+    distances: Array,
+    indices: Array,
+) -> None:
+    """From each query's nearest groups to its nearest rows, merging tied groups by row number."""
+    cursor = cursors[part.worker]
+    for q in range(part.start, part.stop):
+        for g in range(groups.shape[1]):
+            cursor[g] = starts[groups[q, g]]
+        closest = 0
+        for i in range(indices.shape[1]):
+            while cursor[closest] == starts[groups[q, closest] + 1]:
+                closest += 1
+            best = closest
+            for g in range(closest + 1, groups.shape[1]):
+                if group_distances[q, g] > group_distances[q, closest]:
+                    break
+                if (
+                    cursor[g] < starts[groups[q, g] + 1]
+                    and members[cursor[g]] < members[cursor[best]]
+                ):
+                    best = g
+            distances[q, i], indices[q, i] = group_distances[q, best], members[cursor[best]]
+            cursor[best] += 1

@@ -1,0 +1,121 @@
+"""All distances between two sets of rows, a square patch at a time.
+
+Sums come from direct differences or from dot products. Any sum whose error bound is too wide is
+replaced by the exact distance. The bounds are derived in docs/numerics.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._engine.jit import stage
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array
+from fastmix._engine.simd import (
+    cast,
+    fill,
+    fma,
+    lane_bits,
+    lanes,
+    load,
+    lowest_bit,
+    spread,
+    sqrt,
+    store,
+)
+from fastmix._engine.target import BLOCK, STRIP
+from fastmix._kernels.distance.exact import exact_distance
+from fastmix._kernels.distance.screen import Frame
+from fastmix._kernels.tile import list_rows, load_tile
+
+_DOUBLE = np.float64(0)
+CHUNK = (
+    64  # features summed in one run: it bounds the rounding error, and fits the first-level cache
+)
+
+
+class Operand(NamedTuple):
+    rows: Array
+    panels: Array  # (panels, features, one strip), in the frame
+    norms: Array  # (panels, one strip), squared
+    first: int  # the position of these rows in the output
+
+
+class Recipe(NamedTuple):
+    by_dot_products: bool
+    trusted_share: float  # of the two squared norms, that a sum must exceed
+    trusted_range: tuple[float, float]
+    unscale: float
+    square_factor: float  # 0 for distances, else this times their squares
+
+
+@kernel
+def pack_operand(part: Part, operand: Operand, frame: Frame, rows: Array) -> None:
+    X, panels = operand.rows, operand.panels
+    width = lanes(panels, STRIP)
+    for p in range(part.start, part.stop):
+        list_rows(p * width, len(X) - p * width, np.intp(width), rows[part.worker])
+        load_tile(X, rows[part.worker], np.intp(width), frame.origin, frame.scale, panels[p])
+        norms = fill(_DOUBLE, 0.0, 1, width)
+        for j in range(X.shape[1]):
+            values = cast(load(panels, (p, j, 0), 1, width), _DOUBLE)
+            norms = fma(values, values, norms)
+        store(operand.norms, (p, 0), norms)
+
+
+@stage
+def _sum_patch(left: Array, right: Array, n_rows: int, by_dot_products: bool, patch: Array) -> None:
+    """Dot products or squared differences, of the first rows of one panel with another panel."""
+    width, n_features = lanes(patch, STRIP), len(left)
+    for first in range(0, n_features, CHUNK):
+        features = range(first, min(first + CHUNK, n_features))
+        for i in range(0, n_rows, BLOCK):
+            start = min(i, width - BLOCK)  # the last block overlaps, but has its own rows of sums
+            sums = fill(patch, 0.0, BLOCK, width)
+            if by_dot_products:
+                for j in features:
+                    sums = fma(spread(left, (j, start), BLOCK), load(right, (j, 0), 1, width), sums)
+            else:
+                for j in features:
+                    differences = load(right, (j, 0), 1, width) - spread(left, (j, start), BLOCK)
+                    sums = fma(differences, differences, sums)
+            if first:
+                sums += load(patch, (i, 0), BLOCK, width)
+            store(patch, (i, 0), sums)
+
+
+@kernel
+def fill_distances(
+    part: Part, x: Operand, y: Operand, recipe: Recipe, patches: Array, out: Array
+) -> None:
+    """The items are pairs of panels."""
+    patch, width = patches[part.worker], lanes(patches, STRIP)
+    lowest, highest = recipe.trusted_range
+    for item in range(part.start, part.stop):
+        p, q = divmod(item, len(y.panels))
+        n_rows, n_columns = min(width, len(x.rows) - p * width), min(width, len(y.rows) - q * width)
+        _sum_patch(x.panels[p], y.panels[q], n_rows, recipe.by_dot_products, patch)
+        for i in range(n_rows):
+            row, column = x.first + p * width + i, y.first + q * width
+            place = i if i < width - width % BLOCK else i + BLOCK - width % BLOCK
+            squares, floor = load(patch, (place, 0), 1, width), fill(patch, lowest, 1, width)
+            if recipe.by_dot_products:
+                norms = load(y.norms, (q, 0), 1, width) + load(x.norms, (p, i), 1, 1)
+                squares, floor = fma(squares, -2.0, norms), fma(norms, recipe.trusted_share, floor)
+            if recipe.square_factor:
+                results = squares * (recipe.unscale * recipe.square_factor) * recipe.unscale
+            else:
+                results = sqrt(squares) * recipe.unscale
+            if n_columns == width:
+                store(out, (row, column), results)
+            else:
+                store(patch, (place, 0), results)
+                for lane in range(n_columns):
+                    out[row, column + lane] = patch[place, lane]
+            doubtful = ~lane_bits((squares > floor) & (squares < highest)) & ~(-2 << n_columns - 1)
+            while doubtful:
+                lane = lowest_bit(doubtful)
+                doubtful ^= 1 << lane
+                distance = exact_distance(x.rows, p * width + i, y.rows, q * width + lane)
+                factor = distance * recipe.square_factor if recipe.square_factor else 1.0
+                out[row, column + lane] = distance * factor

@@ -1,0 +1,40 @@
+"""Other metrics, precomputed distances and sparse points: scikit-learn does the search."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from fastmix._distance.ragged import from_table, keep, offsets_of, owners
+from fastmix._engine.memory import Array
+from fastmix._kernels.distance.shortlist import Neighbours
+
+
+class ScikitLearnIndex:
+    """The interface of `Index`, with scikit-learn's speed, checks and order of ties."""
+
+    groups = None
+
+    def __init__(self, points: Any, settings: dict[str, Any], n_jobs: int | None) -> None:
+        self.model = NearestNeighbors(**settings, n_jobs=n_jobs or -1).fit(points)
+
+    def block_size(self, k: int) -> int:
+        return sys.maxsize
+
+    def nearest(self, queries: Any, k: int, n_jobs: int | None) -> tuple[Array, Array]:
+        return self.model.kneighbors(queries, k)
+
+    def nearest_with_ties(self, queries: Any, k: int, n_jobs: int | None) -> Neighbours:
+        distances, indices = self.nearest(queries, k, n_jobs)
+        return from_table(distances.astype(np.float64), indices.astype(np.int64))
+
+    def within(self, queries: Any, radii: Array, n_jobs: int | None) -> Neighbours:
+        distances, indices = self.model.radius_neighbors(queries, radii.max(), sort_results=True)
+        found = Neighbours(
+            offsets_of(np.array([len(row) for row in indices])),
+            np.concatenate(list(distances)).astype(np.float64),
+            np.concatenate(list(indices)).astype(np.int64),
+        )
+        own_radii = radii[owners(found)]
+        return keep(found, (found.distances <= own_radii) | (own_radii == radii.max()))

@@ -1,0 +1,266 @@
+"""Neighbour searches and graphs."""
+
+import itertools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from fastmix._data.checks import (
+    as_parameter,
+    check_flag,
+    check_non_negative,
+    check_option,
+    check_output_size,
+)
+from fastmix._data.estimator import atomic
+from fastmix._distance.ragged import concatenate, keep, owners
+from fastmix._engine.memory import Array
+from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix.neighbors._base import GRAPH_MODES, NeighborsBase, as_graph
+
+
+def _as_object_array(values: Array, offsets: Array) -> Array:
+    pieces = (values[start:stop] for start, stop in itertools.pairwise(offsets.tolist()))
+    return np.fromiter(pieces, object, len(offsets) - 1)
+
+
+class NearestNeighbors(NeighborsBase):
+    """Exact nearest-neighbour and radius search.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    radius : float, default=1.0
+        The defaults for the query methods.
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+        Affects only the time. Both tree names select the same tree.
+    leaf_size : int, default=30
+        Used only where scikit-learn does the search.
+    metric : str or callable, default="minkowski"
+        Euclidean (also as "minkowski" with p=2) and "cosine" run on fastmix's kernels. Other
+        metrics, "precomputed" and sparse training rows are searched by scikit-learn.
+    p : float, default=2
+    metric_params : dict, optional
+    n_jobs : int, optional
+        Threads. None uses all usable cores, and -2 all but one.
+    verbose : int, default=0
+        1 shows a progress bar during queries.
+
+    Attributes
+    ----------
+    effective_metric_ : str or callable
+    effective_metric_params_ : dict
+    n_samples_fit_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,), if X had column names
+    """
+
+    __module__ = "fastmix.neighbors"
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @atomic
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the rows of X, of shape (n_samples, n_features). X is kept, and must not change."""
+        if self.radius is not None:
+            check_non_negative(self.radius, "radius", finite=False)
+        self._fit_points(X)
+        self._derive()
+        return self
+
+    def _within(self, X: Any, radius: Any) -> Neighbours:
+        queries, radius = self._read_queries(X), self.radius if radius is None else radius
+        n_queries = queries.shape[0]
+        if np.ndim(radius) == 0:
+            check_non_negative(radius, "radius", finite=False)
+            radii = np.full(n_queries, radius, np.float64)
+        elif (radii := as_parameter(radius, "radius", (n_queries,))).min() < 0:
+            raise ValueError("radius must not be negative.")
+        parts = []
+        for rows, block in self._blocks(queries, self._index.block_size(1)):
+            found = self._index.within(block, radii[rows], self.n_jobs)
+            if len(parts) == 0:
+                expected = int(len(found.indices) * n_queries / rows.stop)
+                check_output_size(16 * expected, f"About {expected:,} neighbours")
+            parts.append(
+                keep(found, found.indices != rows.start + owners(found)) if X is None else found
+            )
+        return concatenate(parts)
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """The fitted rows within a radius of each query. The boundary is inside.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            Defaults to the fitted rows, each of which is then left out of its own neighbours.
+        radius : float or array-like of shape (n_queries,), optional
+            Defaults to the estimator's.
+        return_distance : bool, default=True
+        sort_results : bool, default=False
+            Has no effect: results are always ordered by distance and then by index.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,) that holds arrays, if `return_distance`
+        indices : ndarray of shape (n_queries,) that holds arrays
+        """
+        found = self._within(X, radius)
+        indices = _as_object_array(found.indices, found.offsets)
+        return (
+            (_as_object_array(found.distances, found.offsets), indices)
+            if return_distance
+            else indices
+        )
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """`radius_neighbors` as a CSR matrix. `mode` is as in `kneighbors_graph`."""
+        check_option(mode, "mode", GRAPH_MODES)
+        return as_graph(self._within(X, radius), mode, self.n_samples_fit_)
+
+
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+    """Transform rows into a sparse graph of their nearest fitted rows.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        "distance" adds one neighbour, since each fitted row is its own nearest.
+    n_neighbors, algorithm, leaf_size, metric, p, metric_params, n_jobs, verbose
+        As in `NearestNeighbors`, whose attributes this has too.
+    """
+
+    __module__ = "fastmix.neighbors"
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.mode = mode
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @atomic
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the rows of X, of shape (n_samples, n_features). X is kept, and must not change."""
+        check_option(self.mode, "mode", GRAPH_MODES)
+        self._fit_points(X)
+        self._derive()
+        self._n_features_out = self.n_samples_fit_
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A CSR matrix of shape (n_queries, n_samples_fit)."""
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+def _fitted_and_queries(
+    X: Any, mode: str, include_self: bool | str, n_jobs: int | None, **metric: Any
+) -> tuple[Any, Any]:
+    if include_self != "auto":
+        check_flag(include_self, "include_self")
+    if not isinstance(X, NeighborsBase):
+        X = NearestNeighbors(n_jobs=n_jobs, **metric).fit(
+            np.asarray(X) if hasattr(X, "columns") else X
+        )
+    for name, value in metric.items():
+        if value != getattr(X, name):
+            raise ValueError(f"Got {name}={value!r}, but the estimator has {getattr(X, name)!r}.")
+    has_self = mode == "connectivity" if include_self == "auto" else include_self
+    return X, X._read_queries(None) if has_self else None
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """The graph from each row to its nearest rows, as a CSR matrix.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features), or a fitted NearestNeighbors
+    n_neighbors : int
+    mode : {"connectivity", "distance"}, default="connectivity"
+    metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
+    include_self : bool or "auto", default=False
+        Whether a row is its own neighbour. "auto" says yes for "connectivity" alone.
+    """
+    model, queries = _fitted_and_queries(
+        X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
+    )
+    return model.kneighbors_graph(queries, n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """The graph from each row to the rows within `radius`. Otherwise as `kneighbors_graph`."""
+    model, queries = _fitted_and_queries(
+        X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
+    )
+    return model.radius_neighbors_graph(queries, radius, mode)
