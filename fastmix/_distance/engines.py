@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from fastmix._distance.packing import may_hold_non_finite, pack_panels, pack_probes
+from fastmix._distance.ragged import sorter
 from fastmix._engine.memory import Array, aligned_zeros, reused
 from fastmix._engine.target import BLOCK, STRIP
 from fastmix._engine.threads import round_up, split, thread_count
@@ -37,6 +38,7 @@ def _shortlists(n_workers: int, n_slots: int, k: int) -> Shortlists:
         candidates=np.empty((total, capacity), np.int64),
         exact_distances=np.empty((n_workers, capacity + k)),
         exact_indices=np.empty((n_workers, capacity + k), np.int64),
+        sorter=sorter(n_workers, capacity + k),
     )
 
 
@@ -62,7 +64,9 @@ class BruteForce:
     def run(self, search: Search, n_jobs: int | None) -> None:
         n_queries = len(search.queries)
         group = BLOCK * max(1, min(_GROUP, _SHORTLIST_BYTES // (12 * _capacity(search.k))) // BLOCK)
-        most_parts = 1 if n_queries <= BLOCK else max(2 * thread_count(n_jobs) - 1, n_queries // 96)
+        most_parts = (
+            1 if n_queries <= BLOCK else max(2 * thread_count(n_jobs) - 1, n_queries // 128)
+        )
         division = split(
             n_queries, self.cycles_per_query, n_jobs, multiple=BLOCK, max_parts=most_parts
         )

@@ -9,7 +9,7 @@ from fastmix._distance.ragged import in_order, offsets_of, ranges
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.duplicates import nearest_members, number_groups
-from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix._kernels.distance.lists import Neighbours
 
 _SAMPLED_ROWS = 4096
 _WORTHWHILE_SHARE = 0.02  # of the sample that repeats an earlier row

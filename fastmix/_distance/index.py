@@ -13,7 +13,7 @@ from fastmix._distance.groups import find_groups
 from fastmix._distance.ragged import from_table, in_order, keep, owners, replace_some
 from fastmix._distance.search import EuclideanSearch
 from fastmix._engine.memory import Array, read_only
-from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix._kernels.distance.lists import Neighbours
 
 METRICS = ("euclidean", "cosine")
 _BLOCK_CELLS = 1 << 23

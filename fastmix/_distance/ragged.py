@@ -7,7 +7,7 @@ import numpy as np
 from fastmix._data.checks import check_output_size
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import split
-from fastmix._kernels.distance.shortlist import Neighbours, move_neighbours, sort_all
+from fastmix._kernels.distance.lists import Neighbours, Sorter, move_neighbours, sort_all
 
 
 def offsets_of(counts: Array) -> Array:
@@ -42,10 +42,16 @@ def keep(found: Neighbours, mask: Array) -> Neighbours:
     return Neighbours(offsets_of(mask)[found.offsets], found.distances[mask], found.indices[mask])
 
 
+def sorter(n_workers: int, longest: int) -> Sorter:
+    shape = n_workers, longest + 16
+    return Sorter(np.empty(shape), np.empty(shape, np.int64), np.empty(shape, np.int64))
+
+
 def in_order(found: Neighbours, n_jobs: int | None) -> Neighbours:
-    """Restore the order by (distance, index), in place."""
-    n_queries = len(found.offsets) - 1
-    sort_all(split(n_queries, 100 * len(found.indices) / n_queries, n_jobs), found)
+    """Order each list by (distance, index), in place."""
+    counts = np.diff(found.offsets)
+    division = split(len(counts), 40 * len(found.indices) / len(counts), n_jobs)
+    sort_all(division, found, sorter(division.n_workers, int(counts.max())))
     return found
 
 

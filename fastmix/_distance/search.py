@@ -13,11 +13,12 @@ from fastmix._data.checks import check_output_size
 from fastmix._data.sources import evenly_spaced
 from fastmix._distance.engines import BruteForce, TreeSearch
 from fastmix._distance.packing import choose_frame
-from fastmix._distance.ragged import empty_neighbours, move, offsets_of
+from fastmix._distance.ragged import empty_neighbours, in_order, move, offsets_of
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.target import HAS_BYTE_DOT, STRIP
+from fastmix._kernels.distance.lists import Neighbours
 from fastmix._kernels.distance.screen import PANEL, BytePanels, FloatPanels
-from fastmix._kernels.distance.shortlist import GAVE_UP, Neighbours, Search
+from fastmix._kernels.distance.shortlist import GAVE_UP, Search
 
 _BUILDERS: dict[str, Callable[..., BruteForce | TreeSearch]] = {
     "bytes": functools.partial(BruteForce, kind=BytePanels),
@@ -156,4 +157,4 @@ class EuclideanSearch:
             second = empty_neighbours(offsets_of(counts[crowded]))
             self._fill(read_only(queries[crowded]), 0, radii[crowded], second, n_jobs)
             move(second, crowded, result, n_jobs)
-        return result
+        return in_order(result, n_jobs)

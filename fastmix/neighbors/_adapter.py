@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from fastmix._distance.ragged import from_table, keep, offsets_of, owners
 from fastmix._engine.memory import Array
-from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix._kernels.distance.lists import Neighbours
 
 
 class ScikitLearnIndex:

@@ -14,7 +14,7 @@ from fastmix._data.progress import progress
 from fastmix._distance.index import Index, gather_tables, query_blocks
 from fastmix._distance.ragged import from_table
 from fastmix._engine.memory import Array
-from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix._kernels.distance.lists import Neighbours
 from fastmix.neighbors._adapter import ScikitLearnIndex
 
 _ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
@@ -47,7 +47,7 @@ def as_graph(found: Neighbours, mode: str, n_points: int) -> Any:
 
 
 class NeighborsBase(Estimator):
-    _derived = ("_index",)
+    _derived: tuple[str, ...] = ("_index",)
 
     n_neighbors: int
     algorithm: str
@@ -56,6 +56,9 @@ class NeighborsBase(Estimator):
     p: float
     metric_params: dict[str, Any] | None
     verbose: int
+    n_samples_fit_: int
+    _fit_X: Any
+    _settings: dict[str, Any]
 
     def _fit_points(self, X: Any) -> None:
         if self.n_neighbors is not None:

@@ -62,7 +62,7 @@ class _Voting(MultiOutputMixin, NeighborsBase):
         targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
         if len(targets) != self.n_samples_fit_:
             raise ValueError(
-                f"X and y have inconsistent numbers of samples: {self.n_samples_fit_} and {len(targets)}."
+                f"Inconsistent numbers of samples: X has {self.n_samples_fit_}, y {len(targets)}."
             )
         return targets
 

@@ -16,7 +16,7 @@ from fastmix._data.checks import (
 from fastmix._data.estimator import atomic
 from fastmix._distance.ragged import concatenate, keep, owners
 from fastmix._engine.memory import Array
-from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix._kernels.distance.lists import Neighbours
 from fastmix.neighbors._base import GRAPH_MODES, NeighborsBase, as_graph
 
 
@@ -98,10 +98,10 @@ class NearestNeighbors(NeighborsBase):
             radii = np.full(n_queries, radius, np.float64)
         elif (radii := as_parameter(radius, "radius", (n_queries,))).min() < 0:
             raise ValueError("radius must not be negative.")
-        parts = []
+        parts: list[Neighbours] = []
         for rows, block in self._blocks(queries, self._index.block_size(1)):
             found = self._index.within(block, radii[rows], self.n_jobs)
-            if len(parts) == 0:
+            if not parts:
                 expected = int(len(found.indices) * n_queries / rows.stop)
                 check_output_size(16 * expected, f"About {expected:,} neighbours")
             parts.append(

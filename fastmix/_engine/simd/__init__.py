@@ -30,7 +30,7 @@ from fastmix._engine.simd.arithmetic import (
     sqrt,
     where,
 )
-from fastmix._engine.simd.memory import fill, lanes, load, load_transposed, spread, store
+from fastmix._engine.simd.memory import fill, lanes, load, load_transposed, prefetch, spread, store
 
 # Blocks exist only in compiled code, so this name serves annotations alone.
 Block = Any

@@ -109,6 +109,18 @@ def spread(array: Any, index: Any, n_rows: Any) -> Any:
 
 
 @primitive
+def prefetch(array: Any, index: Any) -> Any:
+    """Start fetching one cache line into the second-level cache. It never faults."""
+
+    def emit(code: Emitter, values: Any, position: Any) -> None:
+        place, word = Place.at(code, array, values, index, position), ir.IntType(32)
+        line = code.builder.bitcast(code.builder.gep(place.data, [place.flat]), cgutils.voidptr_t)
+        code.call("llvm.prefetch.p0", ir.VoidType(), line, word(0), word(2), word(1))
+
+    return types.none, emit
+
+
+@primitive
 def store(array: Any, index: Any, block: Any) -> Any:
     """Write a block, converted to the array's dtype, with its top left corner at `index`."""
 

@@ -3,18 +3,19 @@
 import math
 from typing import Any
 
-from fastmix._engine.jit import stage
+from fastmix._engine.jit import inline
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import count_bits, lane_bits, load, lowest_bit, spread, store
-from fastmix._engine.target import BLOCK
+from fastmix._engine.simd import count_bits, lane_bits, load, lowest_bit, prefetch, spread, store
+from fastmix._engine.target import BLOCK, CACHE_LINE
 from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Probes, screen
 from fastmix._kernels.distance.shortlist import Search, Shortlists, admit, begin, finish, tighten
 
 _ADMISSION_CYCLES = 30
+_LINE = CACHE_LINE // 4  # codes
 
 
-@stage
+@inline
 def _admit_hits(
     search: Search,
     q: int,
@@ -52,16 +53,21 @@ def search_panels(
 ) -> None:
     """`stride` is coprime to the panel count. Jumping by it keeps sorted rows from all passing."""
     worker, n_panels = part.worker, len(panels.codes)
-    group = len(lists.limits) // len(hits)
+    group, n_lines = len(lists.limits) // len(hits), panels.codes.shape[1] * PANEL // _LINE
     for first in range(part.start, part.stop, group):
         last, to_slot = min(first + group, part.stop), worker * group - first
         for q in range(first, last):
             begin(search, q, lists, q + to_slot, probes.terms[FLOOR, q])
         for q in range(last, min(last + BLOCK, first + group)):
             lists.limits[q + to_slot] = -math.inf
-        p = 0
+        # The next panel is fetched a little at a time, while this one is in use.
+        p, lines_per_block = 0, min(n_lines * BLOCK // (last - first) + 1, n_lines // 4)
         for _ in range(n_panels):
+            following, fetched = p + stride - n_panels * (p + stride >= n_panels), 0
             for q in range(first, last, BLOCK):
+                for line in range(fetched, min(fetched + lines_per_block, n_lines)):
+                    prefetch(panels.codes, (following, 0, line * _LINE))
+                fetched += lines_per_block
                 floors = screen(panels, p, probes, q, load(panels.terms, (p, FLOOR, 0), 1, PANEL))
                 if lane_bits(floors <= spread(lists.limits, (q + to_slot,), BLOCK)):
                     store(hits, (worker, 0, 0), floors)
@@ -69,6 +75,6 @@ def search_panels(
                     _admit_hits(
                         search, q, lists, q + to_slot, worker, hits[worker], p * PANEL, *widths
                     )
-            p += stride - n_panels * (p + stride >= n_panels)
+            p = following
         for q in range(first, last):
             finish(search, q, lists, q + to_slot, worker)

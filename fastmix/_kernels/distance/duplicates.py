@@ -12,7 +12,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inline
-def _hash(X: Array, row: int) -> int:
+def _hash(X: Array, row: int) -> np.int64:
     state = np.uint64(0)
     for j in range(X.shape[1]):
         bits = smallest(reinterpret(cast(load(X, (row, j), 1, 1), _DOUBLE) + 0.0))  # -0 becomes 0

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._engine.jit import inline, stage
-from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import fill, load, maximum, minimum, shift_in, store
 from fastmix._engine.target import VECTOR_BITS
 from fastmix._kernels.distance.exact import exact_distance
+from fastmix._kernels.distance.lists import Sorter, sort_neighbours
 
 _VECTOR = VECTOR_BITS // 32
 # Keeping more ceilings in order costs more than it saves: exact distances then set the limit.
@@ -22,19 +22,11 @@ MAX_CEILINGS = 1024
 GAVE_UP = -1
 
 
-class Neighbours(NamedTuple):
-    """Query q's are from `offsets[q]` to `offsets[q + 1]`, ordered by (distance, index)."""
-
-    offsets: Array
-    distances: Array
-    indices: Array
-
-
 class Search(NamedTuple):
     """Query q owns `distances` and `indices` from `offsets[q]` to `offsets[q + 1]`.
 
     `counts[q]` becomes the number of neighbours, which for a radius may be more than there was
-    room for, or GAVE_UP if the query cost more than `budget` cycles.
+    room for, or GAVE_UP if the query cost more than `budget` cycles. A radius search does not sort.
     """
 
     queries: Array
@@ -59,8 +51,9 @@ class Shortlists(NamedTuple):
     ceilings: Array  # the lowest, in order
     floors: Array
     candidates: Array
-    exact_distances: Array  # these two are for each worker
+    exact_distances: Array  # these three are for each worker
     exact_indices: Array
+    sorter: Sorter
 
 
 @inline
@@ -89,25 +82,6 @@ def admit(lists: Shortlists, slot: int, point: int, floor: float, ceiling: float
         old = load(lists.ceilings, (slot, i), 1, _VECTOR)
         store(lists.ceilings, (slot, i), maximum(shift_in(lower, old), minimum(old, ceiling)))
         lower = old
-
-
-@stage
-def sort_neighbours(distances: Array, indices: Array, first: int, last: int) -> None:
-    """Shell sort by (distance, index)."""
-    gap = 1
-    while 12 * gap < last - first:
-        gap = 3 * gap + 1
-    while gap:
-        for i in range(first + gap, last):
-            distance, index, j = distances[i], indices[i], i
-            while j - gap >= first and (
-                distances[j - gap] > distance
-                or (distances[j - gap] == distance and indices[j - gap] > index)
-            ):
-                distances[j], indices[j] = distances[j - gap], indices[j - gap]
-                j -= gap
-            distances[j], indices[j] = distance, index
-        gap //= 3
 
 
 @inline
@@ -142,7 +116,7 @@ def _settle(search: Search, q: int, lists: Shortlists, slot: int, worker: int) -
                 search.distances[first + i],
                 search.indices[first + i],
             )
-        sort_neighbours(distances, indices, np.intp(0), n_new + count)
+        sort_neighbours(distances, indices, np.intp(0), n_new + count, lists.sorter, worker)
         count, n_new = 0, min(k, n_new + count)
         if n_new == k:
             limit = _limit_for(distances[k - 1], search.scale, lists.bases[slot])
@@ -172,22 +146,3 @@ def finish(search: Search, q: int, lists: Shortlists, slot: int, worker: int) ->
     if search.counts[q] != GAVE_UP:
         _drop_beyond_limit(lists, slot)
         _settle(search, q, lists, slot, worker)
-        first, last = search.offsets[q], search.offsets[q] + search.counts[q]
-        if not search.k and last <= search.offsets[q + 1]:
-            sort_neighbours(search.distances, search.indices, first, last)
-
-
-@kernel
-def move_neighbours(part: Part, source: Neighbours, targets: Array, out: Neighbours) -> None:
-    """Copy query q's neighbours to query `targets[q]`, as far as both have room."""
-    for q in range(part.start, part.stop):
-        start, place = source.offsets[q], out.offsets[targets[q]]
-        for i in range(min(source.offsets[q + 1] - start, out.offsets[targets[q] + 1] - place)):
-            out.distances[place + i] = source.distances[start + i]
-            out.indices[place + i] = source.indices[start + i]
-
-
-@kernel
-def sort_all(part: Part, found: Neighbours) -> None:
-    for q in range(part.start, part.stop):
-        sort_neighbours(found.distances, found.indices, found.offsets[q], found.offsets[q + 1])

@@ -1,5 +1,7 @@
 """Ordering rows as the leaves of a k-d tree, and packing those leaves."""
 
+from typing import Any
+
 import numpy as np
 
 from fastmix._engine.jit import inline
@@ -29,7 +31,7 @@ def _widest_feature(X: Array, order: Array, first: int, last: int) -> int:
 @inline
 def _partition(
     keys: Array, order: Array, first: int, last: int, pivot: float, ties_first: bool
-) -> int:
+) -> Any:
     """Move the keys below the pivot to the front, without branching, and return where they end."""
     end = np.uintp(first)
     for i in range(np.uintp(first), np.uintp(last)):

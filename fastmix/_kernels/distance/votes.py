@@ -6,7 +6,7 @@ k nearest points.
 
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._kernels.distance.shortlist import Neighbours
+from fastmix._kernels.distance.lists import Neighbours
 
 
 @kernel
