@@ -1,6 +1,7 @@
 """Fast Gaussian mixtures, k-means and nearest neighbours with scikit-learn's interface."""
 
 from fastmix import kernels
+from fastmix.cluster import KMeans, kmeans_plusplus
 from fastmix.mixture import GaussianMixture
 from fastmix.neighbors import (
     KNeighborsClassifier,
@@ -13,11 +14,13 @@ from fastmix.neighbors import (
 
 __all__ = [
     "GaussianMixture",
+    "KMeans",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "NearestNeighbors",
     "kernels",
+    "kmeans_plusplus",
     "kneighbors_graph",
     "radius_neighbors_graph",
 ]

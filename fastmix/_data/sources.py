@@ -23,12 +23,19 @@ _PREVIEW_ROWS = 255
 class RowBlock(NamedTuple):
     """Rows in the form that kernels read."""
 
-    X: Array
+    X: Any
     weights: Array  # ALL_ONES, or positive and relative to the source's `weight_unit`
     row_numbers: Any  # where each row is in the caller's data
 
     def check_finite(self) -> None:
         check_finite(self.X, "X", self.row_numbers)
+
+    def dense_rows(self, rows: Array, n_features: int) -> Array:
+        return self.X[rows]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_numbers)
 
 
 def evenly_spaced(X: Array, count: int) -> Array:
@@ -36,7 +43,7 @@ def evenly_spaced(X: Array, count: int) -> Array:
     return X[:: -(-X.shape[0] // count)]
 
 
-def rows_per_block(n_features: int, cycles_per_row: float) -> int:
+def rows_per_block(n_features: float, cycles_per_row: float) -> int:
     return max(_MIN_BLOCK_ROWS, int(min(_BLOCK_CELLS / n_features, _BLOCK_CYCLES / cycles_per_row)))
 
 
@@ -46,20 +53,29 @@ class RowSource:
     Weights are divided by their mean, `weight_unit`, so that their scale cannot affect a fit.
     """
 
+    is_sparse = False
+
     def __init__(self, X: Array, weights: Array | None = None, n_jobs: int | None = None) -> None:
         self.n_jobs, self.dtype = n_jobs, float_dtype(X.dtype)
-        self.row_numbers: Any = range(len(X))
+        self.row_numbers: Any = range(X.shape[0])
         self.weight_unit, self.weights = 1.0, ALL_ONES
         if weights is not None:
             if not weights.all():
-                check_finite(X[weights == 0], "X", np.flatnonzero(weights == 0))
+                self._check_dropped(X, np.flatnonzero(weights == 0))
                 self.row_numbers = np.flatnonzero(weights)
                 X, weights = X[self.row_numbers], weights[self.row_numbers]
             largest = weights.max()
             self.weight_unit = float(np.mean(weights / largest) * largest)
             self.weights = read_only(weights / self.weight_unit)
-        self.X = as_float_rows(X)
+        self.X = self._convert(X)
         self.n_rows, self.n_features = X.shape
+        self.cells_per_row: float = self.n_features
+
+    def _check_dropped(self, X: Any, rows: Array) -> None:
+        check_finite(X[rows], "X", rows)
+
+    def _convert(self, X: Any) -> Any:
+        return as_float_rows(X)
 
     @property
     def total_weight(self) -> float:
@@ -74,7 +90,7 @@ class RowSource:
 
     def blocks(self, cycles_per_row: float) -> Iterator[RowBlock]:
         """The same cost always gives the same blocks, so callers may keep state for each."""
-        step = rows_per_block(self.n_features, cycles_per_row)
+        step = rows_per_block(self.cells_per_row, cycles_per_row)
         return (self._block(slice(start, start + step)) for start in range(0, self.n_rows, step))
 
     def head(self, n_rows: int) -> RowBlock:
@@ -118,7 +134,10 @@ class RowSource:
     def whole(self) -> RowBlock:
         return self._block(slice(None))
 
-    def draw_rows(self, count: int, random_state: np.random.RandomState) -> Array:
-        """Distinct rows, drawn in proportion to their weights."""
-        shares = self.weights / self.weights.sum() if len(self.weights) else None
-        return self.X[random_state.choice(self.n_rows, size=count, replace=False, p=shares)]
+    def take(self, rows: Array) -> Array:
+        """A few rows, dense."""
+        return self.whole().dense_rows(rows, self.n_features)
+
+    def shares(self) -> Array | None:
+        """Each row's chance of being drawn, or None if all are equal."""
+        return self.weights / self.weights.sum() if len(self.weights) else None

@@ -4,20 +4,23 @@ Only rows that change cluster touch the sums, and rows whose lead is safe are no
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmix._data.checks import FLOAT32, FLOAT64
 from fastmix._data.progress import Advance, silent
 from fastmix._data.sources import RowBlock, RowSource
-from fastmix._distance.packing import choose_frame
 from fastmix._engine.memory import Array
-from fastmix._kernels.distance.lloyd import COUNT, MASS
-from fastmix.cluster import _dense
-from fastmix.cluster._dense import Changes, Survey
+from fastmix._engine.threads import split
+from fastmix._kernels.distance.lloyd import COUNT, MASS, Clusters, update_means
+from fastmix.cluster._passes import Changes, Passes, Survey, frame_for
 
-# Sums are taken afresh once what has passed through them is this much larger than what is left.
-_MAX_TURNOVER = 1e4
+# Sums are taken afresh once their rounding errors are magnified this much.
+_MAX_WEAR = 1e4
+# Sparse sums have no anchors, so the mean of equal rows may be this far off, relatively.
+_SPARSE_NOISE = 1e-11
 
 
 class Clustering(NamedTuple):
@@ -42,98 +45,114 @@ def _merge_surveys(a: Survey, b: Survey) -> Survey:
     )
 
 
+def _anchors_at(source: RowSource, centres: Array) -> Array:
+    return np.zeros(centres.shape) if source.is_sparse else centres
+
+
 def mean_variance(source: RowSource) -> float:
     """The mean of the columns' weighted variances."""
-    middle = choose_frame(source.preview(), source.dtype).origin.astype(np.float64)[None]
+    frame = frame_for(source)
 
-    def as_one_cluster(block: RowBlock) -> Survey:
-        return _dense.survey(middle, source.n_jobs, block, np.zeros(len(block.X), np.int32))
+    def about(point: Array) -> tuple[Array, float]:
+        passes, anchor = Passes.prepare(source, point, frame), _anchors_at(source, point)
+        found = source.reduce(
+            lambda block: passes.survey(anchor, block, np.zeros(block.n_rows, np.int32)),
+            _merge_surveys,
+            passes.cycles_per_row,
+        )
+        mass = found.sums[0, MASS]
+        mean = anchor + found.sums[:, :MASS] / mass
+        return mean, float(found.inertia[0] / mass - np.square(mean - point).sum())
 
-    found = source.reduce(as_one_cluster, _merge_surveys, source.n_features)
-    mass = found.sums[0, MASS]
     with np.errstate(over="ignore", invalid="ignore"):
-        variance = found.inertia[0] / mass - np.square(found.sums[0, :MASS] / mass).sum()
-    if not np.isfinite(variance):
+        mean, variance = about(frame.origin.astype(np.float64)[None])
+        if source.is_sparse:  # their frame is not centred
+            variance = about(mean)[1]
+    if not math.isfinite(variance):
         raise ValueError("The variance of X overflows float64. Rescale X.")
-    return max(float(variance), 0.0) / source.n_features
+    return max(variance, 0.0) / source.n_features
 
 
 class _Run:
-    """The state of one run. Each centre is its anchor plus the mean difference in its sums."""
+    """The state of one run."""
 
     def __init__(self, source: RowSource, centres: Array) -> None:
-        self.source, self.frame = source, choose_frame(source.preview(), source.dtype)
-        self.cost = _dense.cycles_per_row(*centres.shape)
-        self.centres = self.anchors = centres
-        self.sums = np.zeros((len(centres), source.n_features + 2))
-        self.turnover = np.zeros_like(self.sums)
+        self.source, self.frame, self.centres = source, frame_for(source), centres
+        self.clusters = self._fresh_clusters(
+            centres, np.zeros((len(centres), source.n_features + 2))
+        )
         self.drift = np.append(np.zeros(len(centres)), np.inf)  # the last is for unlabelled rows
         self.memories: list[Any] | None = None
+        self.has_moved = True  # since the rows were last assigned
 
-    def reassign(self) -> int:
-        packed = _dense.pack_centres(self.centres, self.frame, self.source.n_jobs)
-        step = functools.partial(
-            _dense.reassign, packed, self.drift, self.anchors, self.source.n_jobs
-        )
+    def _fresh_clusters(self, centres: Array, sums: Array) -> Clusters:
+        return Clusters(np.array(_anchors_at(self.source, centres)), sums, np.zeros((len(sums), 2)))
+
+    def reassign(self) -> Changes:
+        passes = Passes.prepare(self.source, self.centres, self.frame)
+        step = functools.partial(passes.reassign, self.drift.copy(), self.clusters.anchors)
         changes, self.memories = self.source.reduce_with_state(
-            step, _merge_changes, self.cost, self.memories
+            step, _merge_changes, passes.cycles_per_row, self.memories
         )
-        self.sums += changes.sums
-        self.turnover += np.abs(changes.sums)
-        return changes.n_changed
+        self.has_moved = False
+        return changes
 
     def survey(self, centres: Array) -> Survey:
-        n_jobs = self.source.n_jobs
+        passes, anchors = (
+            Passes.prepare(self.source, centres, self.frame),
+            _anchors_at(self.source, centres),
+        )
 
         def step(block: RowBlock, memory: Any) -> tuple[Survey, Any]:
-            return _dense.survey(centres, n_jobs, block, memory.labels), memory
+            return passes.survey(anchors, block, memory.labels), memory
 
-        return self.source.reduce_with_state(step, _merge_surveys, self.cost, self.memories)[0]
+        return self.source.reduce_with_state(
+            step, _merge_surveys, passes.cycles_per_row, self.memories
+        )[0]
 
-    def _means(self) -> Array:
-        filled = self.sums[:, COUNT:] > 0
-        return np.where(
-            filled, self.anchors + self.sums[:, :MASS] / self.sums[:, MASS, None], self.centres
-        )
+    def _apply(self, changes: Array) -> tuple[Array, Array, Array]:
+        """The new means, their moves and their wear."""
+        count, n_features = self.centres.shape
+        results = np.empty(self.centres.shape), np.empty(count), np.empty(count)
+        division = split(count, 8 * n_features, self.source.n_jobs)
+        update_means(division, self.clusters, changes, self.centres, self.frame, *results)
+        return results
 
-    def _refresh(self, anchors: Array) -> Survey:
-        found = self.survey(anchors)
-        self.anchors, self.sums, self.turnover = anchors, found.sums, np.zeros_like(found.sums)
-        return found
+    def _refresh(self, centres: Array) -> tuple[Array, Survey]:
+        found = self.survey(centres)
+        self.clusters = self._fresh_clusters(centres, found.sums)
+        return self._apply(np.zeros(found.sums.shape))[0], found
 
-    def _is_worn(self, means: Array) -> bool:
-        """Whether rounding in the sums, or in a distant anchor, could show in the means."""
-        mass = self.sums[:, MASS, None]
-        sizes = mass * (np.abs(means - self.frame.origin) + 1 / self.frame.scale)
-        passed = self.turnover[:, :MASS] + np.abs(self.sums[:, :MASS])
-        is_fresh = (passed <= _MAX_TURNOVER * sizes) & (
-            self.turnover[:, MASS, None] <= _MAX_TURNOVER * mass
-        )
-        return not (is_fresh | (self.sums[:, COUNT:] == 0)).all()
-
-    def next_centres(self) -> tuple[Array, bool]:
-        """The clusters' means, and whether an empty cluster was given a new place."""
-        means, empty = self._means(), np.flatnonzero(self.sums[:, COUNT] == 0)
-        if not (len(empty) or self._is_worn(means)):
-            return means, False
+    def update(self, changes: Array) -> tuple[float, bool]:
+        """Move to the means. Returns the sum of squared moves, and if any cluster was refilled."""
+        means, moves, wear = self._apply(changes)
+        counts = self.clusters.sums[:, COUNT]
+        if counts.all() and wear.max() < _MAX_WEAR:
+            return self._record_moves(means, moves), False
         # Twice, so that the mean of equal rows is exactly that row and none of them looks far off.
-        self._refresh(np.where(np.isfinite(means), means, self.centres))
-        found = self._refresh(self._means())
-        means = self._means()
-        donors = np.argsort(-found.farthest_distances, kind="stable")[: len(empty)]
-        donors = donors[found.farthest_distances[donors] > 0]
-        moved = empty[: len(donors)]
-        means[moved] = self.anchors[moved] = found.farthest_rows[donors]
-        return means, len(moved) > 0
+        means, _ = self._refresh(np.where(np.isfinite(means), means, self.centres))
+        means, found = self._refresh(means)
+        empty, distances = np.flatnonzero(counts == 0), found.farthest_distances
+        noise = _SPARSE_NOISE * np.abs(means).max(axis=1) * self.source.is_sparse
+        donors = np.argsort(np.where(distances > noise, -distances, 0), kind="stable")[: len(empty)]
+        donors = donors[distances[donors] > noise[donors]]
+        refilled = empty[: len(donors)]
+        means[refilled] = found.farthest_rows[donors]
+        self.clusters.anchors[refilled] = _anchors_at(self.source, means[refilled])
+        return self.move_to(means), len(refilled) > 0
 
     def move_to(self, centres: Array) -> float:
-        """Returns the sum of the squared moves."""
-        moves = np.sqrt(np.square((centres - self.centres) * self.frame.scale).sum(axis=1))
-        second, largest = np.sort(np.append(moves, 0))[-2:]
+        return self._record_moves(
+            centres, np.hypot.reduce(centres - self.centres, axis=1, initial=0)
+        )
+
+    def _record_moves(self, centres: Array, moves: Array) -> float:
+        second, largest = np.sort(moves)[-2:] if len(moves) > 1 else (0, moves[0])
         # By the triangle inequality, a lead shrinks by at most its centre's move and one other's.
-        self.drift[:-1] += (moves + np.where(moves == largest, second, largest)) * (1 + 1e-9)
-        self.centres = centres
-        return float(np.square(moves / self.frame.scale).sum())
+        spent = moves + np.where(moves == largest, second, largest)
+        self.drift[:-1] += spent * (self.frame.scale * (1 + 1e-9))
+        self.centres, self.has_moved = centres, self.has_moved or largest > 0
+        return float((moves * moves).sum())
 
 
 @np.errstate(all="ignore")  # empty clusters and overflow are dealt with explicitly
@@ -145,18 +164,19 @@ def run_lloyd(
     advance: Advance = silent,
 ) -> Clustering:
     """Iterate until no label changes, or the squared moves add up to at most `tolerance`."""
-    run, n_iter = _Run(source, centres.astype(np.float64)), 0
+    run, n_iter = _Run(source, np.array(centres, np.float64, order="C")), 0
     while n_iter < max_iter:
         n_iter += 1
-        n_changed = run.reassign()
-        means, relocated = run.next_centres()
-        shift = run.move_to(means)
-        advance(rows_moved=n_changed)
-        if not relocated and (n_changed == 0 or shift <= tolerance):
+        changes = run.reassign()
+        shift, refilled = run.update(changes.sums)
+        advance(rows_moved=changes.n_changed)
+        is_settled = shift <= tolerance if tolerance else not run.has_moved  # tiny squares vanish
+        if not refilled and (is_settled or not changes.n_changed):
             break
-    # The final labels belong to the centres exactly as the caller will hold them.
-    run.move_to(run.centres.astype(source.dtype).astype(np.float64))
-    run.reassign()
+    if source.dtype == FLOAT32:  # the labels must belong to the centres that the caller will hold
+        run.move_to(run.centres.astype(FLOAT32).astype(FLOAT64))
+    if run.has_moved:
+        run.reassign()
     found = run.survey(run.centres)
     n_filled = int(np.count_nonzero(found.sums[:, COUNT]))
     return Clustering(run.centres, float(found.inertia.sum()), n_iter, n_filled, run.memories or [])

@@ -50,7 +50,7 @@ def _from_rows(problem: Problem, rows: Array) -> Mixture:
 
 
 def _kmeans(problem: Problem, rows: RowSource, count: int, rng: np.random.RandomState) -> Mixture:
-    seeds = rows.X[choose_seeds(rows.whole(), count, rng, rows.n_jobs)]
+    seeds = rows.take(choose_seeds(rows, count, rng))
     variance = mean_variance(rows)
     clustering = run_lloyd(rows, seeds, _KMEANS_MAX_ITER, _KMEANS_TOL * variance)
     within = clustering.inertia / (rows.n_rows * rows.n_features)
@@ -61,14 +61,16 @@ def _kmeans(problem: Problem, rows: RowSource, count: int, rng: np.random.Random
 def _kmeans_plusplus(
     problem: Problem, rows: RowSource, count: int, rng: np.random.RandomState
 ) -> Mixture:
-    return _from_rows(problem, rows.X[choose_seeds(rows.whole(), count, rng, rows.n_jobs)])
+    return _from_rows(problem, rows.take(choose_seeds(rows, count, rng)))
 
 
 def _random_rows(
     problem: Problem, rows: RowSource, count: int, rng: np.random.RandomState
 ) -> Mixture:
     rows.whole().check_finite()
-    return _from_rows(problem, rows.draw_rows(count, rng))
+    return _from_rows(
+        problem, rows.take(rng.choice(rows.n_rows, count, replace=False, p=rows.shares()))
+    )
 
 
 def _random(problem: Problem, rows: RowSource, count: int, rng: np.random.RandomState) -> Mixture:

@@ -3,11 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
-from fastmix._engine.jit import inline, stage
+from fastmix._engine.jit import inline, polymorphic
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
     Block,
+    cast,
     fill,
+    fma,
     lane_bits,
     load,
     lowest_bit,
@@ -25,7 +27,7 @@ from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Frame, Probes,
 # Rows of Scratch.bounds, in the frame's units: at most the distance to the nearest centre, at least
 # that to any other, and a spare.
 NEAREST, RUNNER_UP, _SPARE = range(3)
-_SLIGHTLY_MORE, _SLIGHTLY_LESS = 1 + 2.0**-20, 1 - 2.0**-20
+SLIGHTLY_MORE, SLIGHTLY_LESS = 1 + 2.0**-20, 1 - 2.0**-20
 
 
 class Centres(NamedTuple):
@@ -44,6 +46,41 @@ class Scratch(NamedTuple):
     winners: Array
     bounds: Array
     distances: Array  # exact, to the best centre so far
+
+
+@polymorphic
+def find_nearest(centres: Any, X: Any, work: Scratch, worker: int) -> Any:
+    """Fill the winners and bounds of the worker's rows. Says whether any row may not be finite."""
+
+
+@polymorphic
+def distance_to(centres: Any, c: int, X: Any, row: int) -> Any:
+    """The distance that decides labels."""
+
+
+@polymorphic
+def add_differences(
+    centres: Any, X: Any, row: int, weight: float, anchor: Array, sums: Array
+) -> None:
+    """Add `weight * (X[row] - anchor)` to the start of `sums`."""
+
+
+@distance_to.register(Centres)
+def _distance_to(centres: Centres, c: int, X: Array, row: int) -> float:
+    return exact_distance(X, row, centres.exact, c)
+
+
+@add_differences.register(Centres)
+def _add_differences(
+    centres: Centres, X: Array, row: int, weight: float, anchor: Array, sums: Array
+) -> None:
+    n_features = X.shape[1]
+    for j in range(0, n_features - 7, 8):
+        differences = cast(load(X, (row, j), 1, 8), sums) - load(anchor, (j,), 1, 8)
+        store(sums, (j,), fma(differences, weight, load(sums, (j,), 1, 8)))
+    for j in range(n_features & -8, n_features):
+        difference = cast(load(X, (row, j), 1, 1), sums) - load(anchor, (j,), 1, 1)
+        store(sums, (j,), fma(difference, weight, load(sums, (j,), 1, 1)))
 
 
 @inline
@@ -75,9 +112,8 @@ def _settle(
     return minimum(load(bounds, (_SPARE, 0), 1, PANEL), sqrt(maximum(remaining + row_floors, 0.0)))
 
 
-@stage
-def find_nearest(X: Array, centres: Centres, work: Scratch, worker: int) -> bool:
-    """Fill the winners and bounds of the worker's rows. Says whether any row may not be finite."""
+@find_nearest.register(Centres)
+def _find_nearest(centres: Centres, X: Array, work: Scratch, worker: int) -> bool:
     probes, floors, bounds = centres.probes, work.floors[worker], work.bounds[worker]
     pack_panel(X, work.rows[worker], centres.frame, work.tiles[worker], work.panels, worker)
     for c in range(0, len(centres.exact), BLOCK):
@@ -103,6 +139,6 @@ def find_nearest(X: Array, centres: Centres, work: Scratch, worker: int) -> bool
     if lane_bits(unsure):
         settled = _settle(X, centres, work, worker, where(unsure, ceilings, -math.inf), row_floors)
         runner_up = where(unsure, settled, runner_up)
-    store(bounds, (NEAREST, 0), load(bounds, (NEAREST, 0), 1, PANEL) * _SLIGHTLY_MORE)
-    store(bounds, (RUNNER_UP, 0), runner_up * _SLIGHTLY_LESS)
+    store(bounds, (NEAREST, 0), load(bounds, (NEAREST, 0), 1, PANEL) * SLIGHTLY_MORE)
+    store(bounds, (RUNNER_UP, 0), runner_up * SLIGHTLY_LESS)
     return lane_bits(math.inf <= row_widths) != 0

@@ -1,0 +1,62 @@
+"""Sparse matrices as a row source. They are never made dense whole."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastmix._data.checks import check_finite
+from fastmix._data.sources import RowBlock, RowSource
+from fastmix._engine.memory import Array, read_only
+from fastmix._kernels.distance.sparse import SparseRows
+
+
+class SparseBlock(RowBlock):
+    """Its X is SparseRows."""
+
+    def check_finite(self) -> None:
+        """The source has done this."""
+
+    def dense_rows(self, rows: Array, n_features: int) -> Array:
+        starts, columns, values = self.X
+        dense = np.zeros((len(rows), n_features), values.dtype)
+        for target, row in zip(dense, rows, strict=True):
+            stored = slice(starts[row], starts[row + 1])
+            target[columns[stored]] = values[stored]
+        return dense
+
+
+def _canonical(matrix: Any) -> Any:
+    """A CSR array whose entries are in range, unique and finite. The caller's is not changed."""
+    table = scipy.sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+    table.check_format(full_check=True)
+    if not table.has_canonical_format:
+        table = table.copy()
+        table.sum_duplicates()
+    if not np.isfinite(table.data).all():
+        row = int(table.indptr.searchsorted(np.isfinite(table.data).argmin(), side="right")) - 1
+        check_finite(table[[row]].toarray(), "X", [row])
+    return table
+
+
+class SparseSource(RowSource):
+    is_sparse = True
+
+    def __init__(self, X: Any, weights: Array | None = None, n_jobs: int | None = None) -> None:
+        super().__init__(_canonical(X), weights, n_jobs)
+        self.cells_per_row = len(self.X.values) / self.n_rows + 1
+
+    def _check_dropped(self, X: Any, rows: Array) -> None:
+        pass
+
+    def _convert(self, X: Any) -> Any:
+        return SparseRows(
+            read_only(X.indptr, np.int64),
+            read_only(X.indices, np.int32),
+            read_only(X.data, self.dtype),
+        )
+
+    def _block(self, rows: slice) -> RowBlock:
+        start, stop, _ = rows.indices(self.n_rows)
+        part = self.X._replace(starts=self.X.starts[start : stop + 1])
+        return SparseBlock(part, self.weights[rows], self.row_numbers[rows])

@@ -1,0 +1,137 @@
+"""Distances from sparse rows to dense centres, in time proportional to the stored values.
+
+A squared distance is the squared differences at the stored columns, plus what is left of the
+centre's squared norm without those columns. That rest is kept as the sum of two floats, so nothing
+cancels, however far from the origin the data is.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._engine.jit import inline
+from fastmix._engine.launch import Part, kernel
+from fastmix._engine.memory import Array
+from fastmix._engine.simd import (
+    Block,
+    absolute,
+    fill,
+    fma,
+    lane_numbers,
+    load,
+    load_transposed,
+    maximum,
+    minimum,
+    smallest,
+    store,
+    total,
+    where,
+)
+from fastmix._kernels.distance.nearest_centre import (
+    NEAREST,
+    RUNNER_UP,
+    SLIGHTLY_LESS,
+    SLIGHTLY_MORE,
+    Scratch,
+    add_differences,
+    distance_to,
+    find_nearest,
+)
+from fastmix._kernels.distance.screen import PANEL
+from fastmix._kernels.tile import list_rows
+
+CENTRE_LANES = 8
+
+
+class SparseRows(NamedTuple):
+    """CSR without repeated columns. `starts` may begin anywhere in the other two."""
+
+    starts: Array
+    columns: Array
+    values: Array
+
+
+class SparseCentres(NamedTuple):
+    """Sparse rows cannot be moved, so the anchors that go with these must be zeros."""
+
+    transposed: Array  # (features, centres in whole groups of CENTRE_LANES)
+    norms: Array  # (2, the same): squared, rounded and then the rounding error
+    count: int
+    scale: float
+
+
+@kernel
+def transpose_centres(part: Part, exact: Array, centres: SparseCentres, rows: Array) -> None:
+    """The items are groups of centres."""
+    for group in range(part.start, part.stop):
+        c = group * CENTRE_LANES
+        list_rows(c, len(exact) - c, np.intp(CENTRE_LANES), rows[part.worker])
+        rounded = error = fill(exact, 0.0, 1, CENTRE_LANES)
+        for j in range(exact.shape[1]):
+            values = load_transposed(exact, rows[part.worker], np.intp(0), j, 1, CENTRE_LANES)
+            store(centres.transposed, (j, c), values)
+            larger, smaller = maximum(rounded, values * values), minimum(rounded, values * values)
+            rounded = larger + smaller
+            error += smaller - (rounded - larger)
+        store(centres.norms, (0, c), rounded)
+        store(centres.norms, (1, c), error)
+
+
+@inline
+def _squared_distances(
+    centres: SparseCentres, c: int, count: int, X: SparseRows, row: int
+) -> Block:
+    squares = fill(centres.norms, 0.0, 1, count)
+    rest, error = load(centres.norms, (0, c), 1, count), load(centres.norms, (1, c), 1, count)
+    for i in range(np.uintp(X.starts[row]), np.uintp(X.starts[row + 1])):
+        coordinates = load(centres.transposed, (X.columns[i], c), 1, count)
+        differences, own_square = coordinates - X.values[i], coordinates * coordinates
+        squares = fma(differences, differences, squares)
+        smaller_rest = rest - own_square
+        rest, error = smaller_rest, error + ((rest - smaller_rest) - own_square)
+    return squares + maximum(0.0, rest + error)
+
+
+@distance_to.register(SparseCentres)
+def _distance_to(centres: SparseCentres, c: int, X: SparseRows, row: int) -> float:
+    return math.sqrt(total(_squared_distances(centres, c, 1, X, row)))
+
+
+@add_differences.register(SparseCentres)
+def _add_differences(
+    centres: SparseCentres, X: SparseRows, row: int, weight: float, anchor: Array, sums: Array
+) -> None:
+    for i in range(X.starts[row], X.starts[row + 1]):
+        sums[X.columns[i]] += weight * X.values[i]
+
+
+@find_nearest.register(SparseCentres)
+def _find_nearest(centres: SparseCentres, X: SparseRows, work: Scratch, worker: int) -> bool:
+    rows, bounds, overflows = work.rows[worker], work.bounds[worker], False
+    for lane in range(PANEL):
+        if lane and rows[lane] <= rows[lane - 1]:
+            break  # the rest is padding
+        lowest = second = fill(centres.norms, math.inf, 1, CENTRE_LANES)
+        winners = numbers = lane_numbers(lowest)
+        for c in range(0, centres.count, CENTRE_LANES):
+            squares = _squared_distances(centres, c, CENTRE_LANES, X, rows[lane])
+            squares = where(numbers < centres.count - c, squares, math.inf)
+            winners = where(squares < lowest, numbers + c, winners)
+            lowest, second = minimum(squares, lowest), minimum(maximum(squares, lowest), second)
+        nearest = smallest(lowest)
+        winner = smallest(where(lowest <= nearest, winners, math.inf))
+        runner_up = smallest(where(absolute(winners - winner) < 0.5, second, lowest))
+        work.winners[worker, lane] = winner
+        bounds[NEAREST, lane] = math.sqrt(nearest) * centres.scale * SLIGHTLY_MORE
+        bounds[RUNNER_UP, lane] = min(math.sqrt(runner_up) * centres.scale * SLIGHTLY_LESS, 1e38)
+        overflows |= nearest == math.inf
+    return overflows
+
+
+@kernel
+def measure_all(part: Part, X: SparseRows, centres: SparseCentres, squares: Array) -> None:
+    """Every squared distance, with the padding centres included."""
+    for row in range(part.start, part.stop):
+        for c in range(0, centres.count, CENTRE_LANES):
+            store(squares, (row, c), _squared_distances(centres, c, CENTRE_LANES, X, row))

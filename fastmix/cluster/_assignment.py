@@ -1,0 +1,79 @@
+"""What fixed centres say about rows: labels, distances and inertia."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastmix._data.checks import as_float_rows, check_finite, check_output_size, float_dtype
+from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.sparse import SparseSource
+from fastmix._distance.packing import choose_frame
+from fastmix._distance.pairwise import fill_pairwise
+from fastmix._engine.memory import Array
+from fastmix._engine.threads import split
+from fastmix._kernels.distance.lloyd import label_few_rows
+from fastmix.cluster._passes import Passes, frame_for, sparse_squares
+
+_FEW_CELLS = (
+    1 << 18
+)  # rows x centres x features that exact distances get through faster than packing
+_FEW_ROWS = 32
+
+
+def source_for(table: Any, weights: Array | None, n_jobs: int | None) -> RowSource:
+    return (SparseSource if scipy.sparse.issparse(table) else RowSource)(table, weights, n_jobs)
+
+
+def _passes_for(source: RowSource, centres: Array) -> Passes:
+    frame = frame_for(source) if source.is_sparse else choose_frame(centres, source.dtype)
+    return Passes.prepare(source, centres, frame)
+
+
+def nearest_centres(table: Any, centres: Array, n_jobs: int | None) -> Array:
+    n_rows = table.shape[0]
+    labels = np.empty(n_rows, np.int32)
+    if (
+        n_rows <= _FEW_ROWS
+        and n_rows * centres.size <= _FEW_CELLS
+        and isinstance(table, np.ndarray)
+    ):
+        check_finite(table)
+        label_few_rows(split(n_rows, 0, 1), as_float_rows(table), centres, labels)
+        return labels
+    source = source_for(table, None, n_jobs)
+    passes = _passes_for(source, centres)
+    for block in source.blocks(passes.cycles_per_row):
+        passes.label(block, labels[block.row_numbers.start : block.row_numbers.stop])
+    return labels
+
+
+def distances_to_centres(table: Any, centres: Array, n_jobs: int | None) -> Array:
+    shape, dtype = (table.shape[0], len(centres)), float_dtype(table.dtype)
+    check_output_size(math.prod(shape) * dtype.itemsize, f"A {shape[0]:,} x {shape[1]:,} matrix")
+    distances = np.empty(shape, dtype)
+    if isinstance(table, np.ndarray):
+        narrow = centres.astype(dtype)
+        fill_pairwise(
+            table, narrow if np.array_equal(narrow, centres) else centres, 0.0, distances, n_jobs
+        )
+        return distances
+    source = SparseSource(table, None, n_jobs)
+    passes = _passes_for(source, centres)
+    for block in source.blocks(passes.cycles_per_row):
+        rows = slice(block.row_numbers.start, block.row_numbers.stop)
+        np.sqrt(sparse_squares(block, passes.centres, n_jobs), out=distances[rows])
+    return distances
+
+
+def inertia_of(source: RowSource, centres: Array) -> float:
+    passes = _passes_for(source, centres)
+
+    def of_block(block: RowBlock) -> float:
+        labels = np.empty(block.n_rows, np.int32)
+        passes.label(block, labels)
+        return float(passes.survey(centres, block, labels).inertia.sum())
+
+    return source.reduce(of_block, operator.add, passes.cycles_per_row) * source.weight_unit

@@ -1,0 +1,261 @@
+"""The KMeans estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from fastmix._data.checks import (
+    as_parameter,
+    as_row_weights,
+    as_table,
+    check_flag,
+    check_integer,
+    check_non_negative,
+    check_option,
+)
+from fastmix._data.estimator import Estimator, atomic
+from fastmix._data.progress import progress
+from fastmix._data.sources import RowSource
+from fastmix._engine.memory import Array
+from fastmix._engine.threads import check_n_jobs
+from fastmix.cluster._assignment import (
+    distances_to_centres,
+    inertia_of,
+    nearest_centres,
+    source_for,
+)
+from fastmix.cluster._lloyd import mean_variance, run_lloyd
+from fastmix.cluster._seeding import choose_seeds
+
+_RANDOM_STARTS = 10
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    x_squared_norms: ArrayLike | None = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    n_jobs: int | None = None,
+) -> tuple[Array, Array]:
+    """Choose starting centres among the rows by greedy k-means++.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    n_clusters : int
+    sample_weight : array-like of shape (n_samples,), optional
+    x_squared_norms : ignored
+        Distances come from direct differences.
+    random_state : int or RandomState, optional
+    n_local_trials : int, optional
+        Candidates for each centre. Defaults to 2 + log(n_clusters).
+    n_jobs : int, optional
+        Threads. None uses all usable cores, and -2 all but one.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+    indices : ndarray of shape (n_clusters,)
+    """
+    check_n_jobs(n_jobs)
+    check_integer(n_clusters, "n_clusters", 1)
+    if n_local_trials is not None:
+        check_integer(n_local_trials, "n_local_trials", 1)
+    table, rng = as_table(X, sparse=True), check_random_state(random_state)
+    source = source_for(table, as_row_weights(sample_weight, table.shape[0]), n_jobs)
+    source.check_enough_rows(n_clusters, "n_clusters")
+    rows = source.for_seeding(rng)
+    seeds = choose_seeds(rows, n_clusters, rng, n_local_trials)
+    return rows.take(seeds), np.array([rows.row_numbers[seed] for seed in seeds])
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """k-means by Lloyd's algorithm. Every row goes to its exactly nearest centre.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
+        A callable is called as `init(X, n_clusters, random_state=...)`.
+    n_init : "auto" or int, default="auto"
+        Runs, of which the lowest inertia wins. "auto" is 10 for "random" and callables, else 1.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        Stop once the centres' squared moves sum to this share of the mean variance of a column.
+    verbose : int, default=0
+        1 shows a progress bar.
+    random_state : int or RandomState, optional
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect: both give the same result, and triangle-inequality bounds are always used.
+    n_jobs : int, optional
+        Threads. None uses all usable cores, and -2 all but one.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+    labels_ : ndarray of shape (n_samples,)
+        Always equal to `predict(X)`. A tie goes to the lower index.
+    inertia_ : float
+        The weighted sum of the squared distances under those labels.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,), if X had column names
+    """
+
+    __module__ = "fastmix.cluster"
+    cluster_centers_: Array
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.n_jobs = n_jobs
+
+    def _check_parameters(self) -> None:
+        for name, minimum in [("n_clusters", 1), ("max_iter", 1), ("verbose", 0)]:
+            check_integer(getattr(self, name), name, minimum)
+        if self.n_init != "auto":
+            check_integer(self.n_init, "n_init", 1)
+        if isinstance(self.init, str):
+            check_option(self.init, "init", ("k-means++", "random"))
+        check_non_negative(self.tol, "tol", finite=False)
+        check_flag(self.copy_x, "copy_x")
+        check_option(self.algorithm, "algorithm", ("lloyd", "elkan"))
+
+    def _n_runs(self) -> int:
+        if not (isinstance(self.init, str) or callable(self.init)):
+            if self.n_init not in ("auto", 1):
+                message = f"Explicit initial center position passed: running once, not {self.n_init} times."
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return 1
+        if self.n_init == "auto":
+            return 1 if self.init == "k-means++" else _RANDOM_STARTS
+        return int(self.n_init)
+
+    def _start(self, table: Any, source: RowSource, rng: np.random.RandomState) -> Array:
+        if not isinstance(self.init, str):
+            given = (
+                self.init(table, self.n_clusters, random_state=rng)
+                if callable(self.init)
+                else self.init
+            )
+            given = given.toarray() if scipy.sparse.issparse(given) else given
+            return as_parameter(given, "init", (self.n_clusters, source.n_features))
+        rows = source.for_seeding(rng)
+        if self.init == "k-means++":
+            return rows.take(choose_seeds(rows, self.n_clusters, rng))
+        shares = rows.shares()
+        shares = np.full(rows.n_rows, 1 / rows.n_rows) if shares is None else shares
+        return rows.take(rng.choice(rows.n_rows, self.n_clusters, replace=False, p=shares))
+
+    @atomic
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the rows. If this fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of w counts as w copies of the row.
+        """
+        self._check_parameters()
+        table, rng = (
+            self._read_table(X, reset=True, sparse=True),
+            check_random_state(self.random_state),
+        )
+        source = source_for(table, as_row_weights(sample_weight, table.shape[0]), self.n_jobs)
+        source.check_enough_rows(self.n_clusters, "n_clusters")
+        tolerance = self.tol and self.tol * mean_variance(source)
+        with progress(self.verbose, "k-means", "iterations") as advance:
+            starts = (self._start(table, source, rng) for _ in range(self._n_runs()))
+            runs = (run_lloyd(source, start, self.max_iter, tolerance, advance) for start in starts)
+            best = min(runs, key=lambda run: run.inertia)
+        if best.n_filled < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({best.n_filled}) found smaller than n_clusters "
+                f"({self.n_clusters}). X may have too few distinct rows.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.cluster_centers_ = best.centres.astype(source.dtype)
+        if source.n_rows == table.shape[0]:
+            self.labels_ = np.concatenate([memory.labels for memory in best.memories])
+        else:  # rows without weight took no part
+            self.labels_ = nearest_centres(table, self._centres(), self.n_jobs)
+        self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
+        return self
+
+    def _centres(self) -> Array:
+        self._check_fitted("cluster_centers_")
+        return as_parameter(self.cluster_centers_, "cluster_centers_")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _read_rows(self, X: Any) -> tuple[Any, Array]:
+        centres, table = self._centres(), self._read_table(X, reset=False, sparse=True)
+        if centres.shape[1:] != table.shape[1:] or not centres.size:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but cluster_centers_ has the shape {centres.shape}."
+            )
+        return table, centres
+
+    def predict(self, X: Any) -> Array:
+        """The nearest centre of each row, of shape (n_samples,)."""
+        return nearest_centres(*self._read_rows(X), self.n_jobs)
+
+    def transform(self, X: Any) -> Array:
+        """The distance from each row to each centre, of shape (n_samples, n_clusters)."""
+        return distances_to_centres(*self._read_rows(X), self.n_jobs)
+
+    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the weighted sum of squared distances to the nearest centres."""
+        table, centres = self._read_rows(X)
+        weights = as_row_weights(sample_weight, table.shape[0])
+        return -inertia_of(source_for(table, weights, self.n_jobs), centres)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
+        """`fit`, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
+        """`fit`, then `transform` on the same rows."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
