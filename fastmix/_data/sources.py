@@ -54,6 +54,7 @@ class RowSource:
     """
 
     is_sparse = False
+    is_resident = True  # the rows are in memory, so a packed copy of them is affordable
 
     def __init__(self, X: Array, weights: Array | None = None, n_jobs: int | None = None) -> None:
         self.n_jobs, self.dtype = n_jobs, float_dtype(X.dtype)

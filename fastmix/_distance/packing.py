@@ -17,6 +17,7 @@ from fastmix._kernels.distance.screen import (
     FloatPanels,
     Frame,
     Probes,
+    ShortPanels,
     pack_rows,
 )
 
@@ -38,10 +39,14 @@ def choose_frame(X: Array, dtype: np.dtype) -> Frame:
 
 
 def empty_panels(kind: type, n_panels: int, n_features: int) -> Any:
-    if kind is BytePanels:
-        codes = aligned_zeros((n_panels, round_up(n_features, 4) // 4 + 1, PANEL), np.int32)
-    else:
-        codes = aligned_zeros((n_panels, n_features, PANEL), np.float32)
+    depths = {
+        FloatPanels: n_features,
+        ShortPanels: -(-n_features // 2),
+        BytePanels: -(-n_features // 4) + 1,
+    }
+    codes = aligned_zeros(
+        (n_panels, depths[kind], PANEL), np.float32 if kind is FloatPanels else np.int32
+    )
     return kind(codes, aligned_zeros((n_panels, 3, PANEL), np.float32))
 
 
@@ -53,7 +58,7 @@ def packing_scratch(n_workers: int, n_features: int) -> tuple[Array, Array]:
 
 
 def pack_panels(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Any:
-    """Encode rows that are in kernel form, as FloatPanels or BytePanels."""
+    """Encode rows that are in kernel form, as panels of the given class."""
     n_panels, n_features = -(-len(X) // PANEL), X.shape[1]
     panels = empty_panels(kind, n_panels, n_features)
     if X.itemsize > frame.origin.itemsize:

@@ -155,7 +155,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _n_runs(self) -> int:
         if not (isinstance(self.init, str) or callable(self.init)):
             if self.n_init not in ("auto", 1):
-                message = f"Explicit initial center position passed: running once, not {self.n_init} times."
+                message = "Explicit initial center position passed: n_init is ignored."
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
             return 1
         if self.n_init == "auto":
@@ -210,7 +210,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
         self.cluster_centers_ = best.centres.astype(source.dtype)
         if source.n_rows == table.shape[0]:
-            self.labels_ = np.concatenate([memory.labels for memory in best.memories])
+            padded = np.concatenate(best.labels)
+            self.labels_ = padded[padded < self.n_clusters]
         else:  # rows without weight took no part
             self.labels_ = nearest_centres(table, self._centres(), self.n_jobs)
         self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
@@ -228,7 +229,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         centres, table = self._centres(), self._read_table(X, reset=False, sparse=True)
         if centres.shape[1:] != table.shape[1:] or not centres.size:
             raise ValueError(
-                f"X has {table.shape[1]} features, but cluster_centers_ has the shape {centres.shape}."
+                f"X has {table.shape[1]} features, but cluster_centers_ is {centres.shape}."
             )
         return table, centres
 

@@ -28,7 +28,7 @@ class Clustering(NamedTuple):
     inertia: float  # in units of the source's weights
     n_iter: int
     n_filled: int  # clusters that have rows
-    memories: list[Any]  # for each block
+    labels: list[Array]  # for each block, padded with the number of clusters
 
 
 def _merge_changes(a: Changes, b: Changes) -> Changes:
@@ -90,7 +90,9 @@ class _Run:
 
     def reassign(self) -> Changes:
         passes = Passes.prepare(self.source, self.centres, self.frame)
-        step = functools.partial(passes.reassign, self.drift.copy(), self.clusters.anchors)
+        step = functools.partial(
+            passes.reassign, self.drift.astype(np.float32), self.clusters.anchors
+        )
         changes, self.memories = self.source.reduce_with_state(
             step, _merge_changes, passes.cycles_per_row, self.memories
         )
@@ -179,4 +181,10 @@ def run_lloyd(
         run.reassign()
     found = run.survey(run.centres)
     n_filled = int(np.count_nonzero(found.sums[:, COUNT]))
-    return Clustering(run.centres, float(found.inertia.sum()), n_iter, n_filled, run.memories or [])
+    return Clustering(
+        run.centres,
+        float(found.inertia.sum()),
+        n_iter,
+        n_filled,
+        [memory.labels for memory in run.memories or []],
+    )

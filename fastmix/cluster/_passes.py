@@ -7,13 +7,19 @@ import numpy as np
 from fastmix._data.checks import FLOAT64
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._data.sparse import SparseBlock
-from fastmix._distance.packing import choose_frame, empty_panels, pack_probes, packing_scratch
+from fastmix._distance.packing import (
+    choose_frame,
+    empty_panels,
+    pack_panels,
+    pack_probes,
+    packing_scratch,
+)
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused
-from fastmix._engine.target import BLOCK
+from fastmix._engine.target import BLOCK, HAS_BYTE_DOT
 from fastmix._engine.threads import MAX_PARTS, Split, round_up, split
 from fastmix._kernels.distance import lloyd
 from fastmix._kernels.distance.nearest_centre import Centres, Scratch
-from fastmix._kernels.distance.screen import PANEL, FloatPanels, Frame
+from fastmix._kernels.distance.screen import PANEL, FloatPanels, Frame, ShortPanels
 from fastmix._kernels.distance.sparse import (
     CENTRE_LANES,
     SparseCentres,
@@ -22,6 +28,8 @@ from fastmix._kernels.distance.sparse import (
 )
 
 _ROWS_PER_SUM = 16  # fewer rows for each cluster would not repay zeroing and merging a part's sums
+# Where 16-bit codes repay making them, and are still precise enough.
+_SHORT_FEATURES, _SHORT_CLUSTERS, _SHORT_ROWS = range(12, 4096), 24, 4096
 _GAP = 16  # spare numbers keep each part's results off its neighbour's cache lines
 
 
@@ -46,8 +54,9 @@ def _scratch(n_workers: int, n_clusters: int, n_features: int, kind: type) -> Sc
         panels=empty_panels(kind, n_workers, n_features),
         floors=aligned_zeros((n_workers, round_up(n_clusters, BLOCK), PANEL), np.float32),
         winners=aligned_zeros((n_workers, PANEL), np.int32),
-        bounds=aligned_zeros((n_workers, 3, PANEL), np.float32),
-        distances=aligned_zeros((n_workers, PANEL), np.float64),
+        leads=aligned_zeros((n_workers, PANEL), np.float32),
+        limits=aligned_zeros((n_workers, PANEL), np.float32),
+        waiting=aligned_zeros((n_workers, 2 * PANEL), np.int64),
     )
 
 
@@ -86,6 +95,7 @@ class Passes(NamedTuple):
     centres: Any  # packed
     shape: tuple[int, int]
     screen: type
+    keeps_panels: bool
     cycles_per_row: float
     n_jobs: int | None
 
@@ -100,9 +110,23 @@ class Passes(NamedTuple):
                 (count + 8) * source.cells_per_row,
             )
         else:
+            if (
+                HAS_BYTE_DOT
+                and n_features in _SHORT_FEATURES
+                and count >= _SHORT_CLUSTERS
+                and source.n_rows >= _SHORT_ROWS
+            ):
+                screen = ShortPanels
             packed = Centres(exact, pack_probes(exact, frame, screen, source.n_jobs), frame)
             cost = count * (n_features + 6) / 16 + 2 * n_features + 8
-        return cls(packed, (count, n_features), screen, cost, source.n_jobs)
+        return cls(
+            packed,
+            (count, n_features),
+            screen,
+            source.is_resident and not source.is_sparse,
+            cost,
+            source.n_jobs,
+        )
 
     def _work(self, division: Split) -> Scratch:
         screened = (1, 1) if isinstance(self.centres, SparseCentres) else self.shape
@@ -122,14 +146,21 @@ class Passes(NamedTuple):
         )
         return division, np.zeros((division.n_parts, count + _GAP // n_features, n_features + 2))
 
+    def _new_memory(self, block: RowBlock) -> lloyd.Memory:
+        padded = round_up(block.n_rows, PANEL)
+        if self.keeps_panels:
+            packed = pack_panels(block.X, self.centres.frame, self.screen, self.n_jobs)
+        else:
+            packed = empty_panels(self.screen, 0, 1)
+        return lloyd.Memory(
+            np.full(padded, self.shape[0], np.int32), np.zeros(padded, np.float32), packed
+        )
+
     def reassign(
         self, drift: Array, anchors: Array, block: RowBlock, memory: lloyd.Memory | None
     ) -> tuple[Changes, lloyd.Memory]:
         count = self.shape[0]
-        if memory is None:
-            memory = lloyd.Memory(
-                np.full(block.n_rows, count, np.int32), np.zeros(block.n_rows, np.float32)
-            )
+        memory = memory or self._new_memory(block)
         division, sums = self._divide(block)
         n_changed, work = np.empty(division.n_parts, np.int64), self._work(division)
         lloyd.reassign(

@@ -7,6 +7,7 @@ from fastmix._engine.simd.across import (
     add_squares,
     add_totals,
     count_bits,
+    first_bits,
     lane_bits,
     lane_numbers,
     lowest_bit,
@@ -27,10 +28,20 @@ from fastmix._engine.simd.arithmetic import (
     minimum,
     polynomial,
     reinterpret,
+    short_dot,
     sqrt,
     where,
 )
-from fastmix._engine.simd.memory import fill, lanes, load, load_transposed, prefetch, spread, store
+from fastmix._engine.simd.memory import (
+    fill,
+    gather,
+    lanes,
+    load,
+    load_transposed,
+    prefetch,
+    spread,
+    store,
+)
 
 # Blocks exist only in compiled code, so this name serves annotations alone.
 Block = Any

@@ -177,3 +177,10 @@ def count_bits(bits: Any) -> Any:
 def lowest_bit(bits: Any) -> Any:
     """The position of the lowest set bit."""
     return types.int64, lambda code, value: code.builder.cttz(value, ir.IntType(1)(0))
+
+
+@primitive
+def first_bits(count: Any) -> Any:
+    """The lowest `count` bits set, for a count from 1 to 64."""
+    word = ir.IntType(64)
+    return types.int64, lambda code, n: code.builder.lshr(word(-1), code.builder.sub(word(64), n))

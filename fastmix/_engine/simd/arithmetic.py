@@ -77,6 +77,7 @@ _define_operator([operator.lshift], lambda code, x, y: code.builder.shl(x, y))
 _define_operator([operator.rshift], lambda code, x, y: code.builder.ashr(x, y))
 _define_operator([operator.lt], _comparison("<"), types.boolean)
 _define_operator([operator.le], _comparison("<="), types.boolean)
+_define_operator([operator.ne], _comparison("!="), types.boolean)
 _define_operator([operator.gt], _comparison(">"), types.boolean)
 
 
@@ -94,20 +95,30 @@ def fma(x: Any, y: Any, z: Any) -> Any:
     return _lanewise(multiply_add, x, y, z)
 
 
-@primitive
-def byte_dot(unsigned: Any, signed: Any, sums: Any) -> Any:
-    """Read each int32 as four bytes, and add their four products to `sums`. Needs HAS_BYTE_DOT."""
+def _integer_dot(instruction: str) -> Callable[..., Any]:
     width = VECTOR_BITS // 32
 
     def by_register(code: Emitter, x: Any, y: Any, z: Any) -> Any:
         results = []
         for start in range(0, z.type.count, width):
             pieces = [code.shuffle(range(start, start + width), vector) for vector in (z, x, y)]
-            name = f"llvm.x86.avx512.vpdpbusd.{VECTOR_BITS}"
+            name = f"llvm.x86.avx512.{instruction}.{VECTOR_BITS}"
             results.append(code.call(name, pieces[0].type, *pieces))
         return code.join(results)
 
-    return _lanewise(by_register, unsigned, signed, sums)
+    return by_register
+
+
+@primitive
+def byte_dot(unsigned: Any, signed: Any, sums: Any) -> Any:
+    """Read each int32 as four bytes, and add their products to `sums`. Needs HAS_BYTE_DOT."""
+    return _lanewise(_integer_dot("vpdpbusd"), unsigned, signed, sums)
+
+
+@primitive
+def short_dot(x: Any, y: Any, sums: Any) -> Any:
+    """Read each int32 as two int16, and add their products to `sums`. Needs HAS_BYTE_DOT."""
+    return _lanewise(_integer_dot("vpdpwssd"), x, y, sums)
 
 
 @primitive

@@ -109,6 +109,25 @@ def spread(array: Any, index: Any, n_rows: Any) -> Any:
 
 
 @primitive
+def gather(array: Any, positions: Any) -> Any:
+    """`array[positions]`, for a 1-D array and a one-row block of integers."""
+    block = positions.of(array.dtype)
+
+    def emit(code: Emitter, values: Any, indices: Any) -> Any:
+        builder, (places,) = code.builder, rows_of(code, indices)
+        result = ir.Constant(code.context.get_value_type(block).element, ir.Undefined)
+        for lane in map(ir.IntType(32), range(block.lanes)):
+            place = builder.zext(builder.extract_element(places, lane), ir.IntType(64))
+            element = Place(code, array, values, [place]).read(0, 0, 1)
+            result = builder.insert_element(
+                result, builder.extract_element(element, lane.type(0)), lane
+            )
+        return from_rows(code, [result])
+
+    return block, emit
+
+
+@primitive
 def prefetch(array: Any, index: Any) -> Any:
     """Start fetching one cache line into the second-level cache. It never faults."""
 

@@ -12,10 +12,9 @@ import numpy as np
 from fastmix._engine.jit import inline
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
+from fastmix._engine.simd import count_bits, first_bits, gather, lane_bits, load, lowest_bit, store
 from fastmix._kernels.distance.exact import exact_distance
 from fastmix._kernels.distance.nearest_centre import (
-    NEAREST,
-    RUNNER_UP,
     Scratch,
     add_differences,
     distance_to,
@@ -25,7 +24,11 @@ from fastmix._kernels.distance.screen import PANEL, Frame
 from fastmix._kernels.tile import list_rows
 
 MASS, COUNT = -2, -1
-_ROUND_DOWN = 1 - 2.0**-22
+# With this many rows to relabel, screening their whole panel is cheaper than packing them anew.
+_WHOLE_PANEL = PANEL // 3
+_ROUND_DOWN = (
+    1 - 2.0**-21
+)  # covers the rounding of the drift to float32, now and when it is compared
 
 
 class Memory(NamedTuple):
@@ -36,7 +39,8 @@ class Memory(NamedTuple):
     """
 
     labels: Array  # n_clusters for a row that has none yet
-    expiries: Array
+    expiries: Array  # both are padded to whole panels
+    packed: Any  # the rows as panels, or no panels where memory is short
 
 
 @inline
@@ -47,6 +51,31 @@ def _add_row(
     add_differences(centres, X, row, weight, anchors[c], sums[c])
     sums[c, MASS] += weight
     sums[c, COUNT] += 1 if weight > 0 else -1
+
+
+@inline
+def _move_row(
+    centres: Any,
+    X: Any,
+    weights: Array,
+    labels: Array,
+    row: int,
+    c: int,
+    anchors: Array,
+    sums: Array,
+) -> None:
+    weight = weights[row] if len(weights) else 1.0
+    if labels[row] < len(anchors):
+        _add_row(centres, X, row, -weight, anchors, labels[row], sums)
+    _add_row(centres, X, row, weight, anchors, c, sums)
+    labels[row] = c
+
+
+@inline
+def _expired(memory: Memory, drift: Array, start: int, count: int) -> int:
+    """A bit for each of `count` rows whose label may no longer hold."""
+    drifts = gather(drift, load(memory.labels, (start,), 1, PANEL))
+    return ~lane_bits(load(memory.expiries, (start,), 1, PANEL) > drifts) & first_bits(count)
 
 
 @kernel
@@ -64,30 +93,44 @@ def reassign(
 ) -> None:
     """Relabel the rows whose labels have expired, and move those that changed between the sums."""
     worker, labels, expiries = part.worker, memory.labels, memory.expiries
-    rows, winners, bounds = work.rows[worker], work.winners[worker], work.bounds[worker]
-    own_sums, changed, cursor = sums[part.number], 0, part.start
-    while cursor < part.stop:
-        count = 0
-        while count < PANEL and cursor < part.stop:
-            rows[count] = cursor
-            count += not expiries[cursor] > drift[labels[cursor]]
-            cursor += 1
-        if not count:
-            break
-        for lane in range(count, PANEL):
-            rows[lane] = rows[0]
-        find_nearest(centres, X, work, worker)
-        for lane in range(count):
-            row, winner = rows[lane], winners[lane]
-            lead = bounds[RUNNER_UP, lane] - np.float64(bounds[NEAREST, lane])
-            expiries[row] = (drift[winner] + lead) * _ROUND_DOWN
-            if labels[row] != winner:
-                weight = weights[row] if len(weights) else 1.0
-                if labels[row] < len(anchors):
-                    _add_row(centres, X, row, -weight, anchors, labels[row], own_sums)
-                _add_row(centres, X, row, weight, anchors, winner, own_sums)
-                labels[row] = winner
-                changed += 1
+    rows, winners, leads = work.rows[worker], work.winners[worker], work.leads[worker]
+    waiting, n_waiting, changed = work.waiting[worker], 0, 0
+    for start in range(part.start, part.stop + PANEL, PANEL):  # one turn more, for those waiting
+        count, p = min(PANEL, part.stop - start), -1
+        expired = _expired(memory, drift, start, count) if count > 0 else 0
+        if len(memory.packed.codes) and count_bits(expired) >= _WHOLE_PANEL:
+            p = start // PANEL
+            list_rows(start, count, np.intp(PANEL), rows)
+        else:
+            while expired:
+                lane = lowest_bit(expired)
+                expired ^= 1 << lane
+                waiting[n_waiting], n_waiting = start + lane, n_waiting + 1
+            if n_waiting < (PANEL if count > 0 else 1):
+                continue
+            count = min(PANEL, n_waiting)
+            n_waiting -= count
+            for lane in range(PANEL):
+                rows[lane] = waiting[min(lane, count - 1)]
+            store(waiting, (0,), load(waiting, (PANEL,), 1, PANEL))
+        find_nearest(centres, X, memory.packed, p, work, worker)
+        chosen = load(winners, (0,), 1, PANEL)
+        store(leads, (0,), (gather(drift, chosen) + load(leads, (0,), 1, PANEL)) * _ROUND_DOWN)
+        if p < 0:
+            for lane in range(count):
+                expiries[rows[lane]] = leads[lane]
+            moved = lane_bits(gather(labels, load(rows, (0,), 1, PANEL)) != chosen)
+        else:
+            store(expiries, (start,), load(leads, (0,), 1, PANEL))
+            moved = lane_bits(load(labels, (start,), 1, PANEL) != chosen)
+        moved &= first_bits(count)
+        changed += count_bits(moved)
+        while moved:
+            lane = lowest_bit(moved)
+            moved ^= 1 << lane
+            _move_row(
+                centres, X, weights, labels, rows[lane], winners[lane], anchors, sums[part.number]
+            )
     n_changed[part.number] = changed
 
 
@@ -100,7 +143,7 @@ def label_rows(
     for start in range(part.start, part.stop, PANEL):
         count = min(PANEL, part.stop - start)
         list_rows(start, count, np.intp(PANEL), work.rows[worker])
-        suspect |= find_nearest(centres, X, work, worker)
+        suspect |= find_nearest(centres, X, work.panels, -1, work, worker)
         for lane in range(count):
             labels[start + lane] = work.winners[worker, lane]
     suspects[part.number] = suspect

@@ -3,13 +3,15 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastmix._engine.jit import inline, polymorphic
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
-    Block,
     cast,
     fill,
     fma,
+    gather,
     lane_bits,
     load,
     lowest_bit,
@@ -24,9 +26,7 @@ from fastmix._engine.target import BLOCK
 from fastmix._kernels.distance.exact import exact_distance
 from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Frame, Probes, pack_panel, screen
 
-# Rows of Scratch.bounds, in the frame's units: at most the distance to the nearest centre, at least
-# that to any other, and a spare.
-NEAREST, RUNNER_UP, _SPARE = range(3)
+LONGEST_LEAD = 1e38  # within float32
 SLIGHTLY_MORE, SLIGHTLY_LESS = 1 + 2.0**-20, 1 - 2.0**-20
 
 
@@ -44,13 +44,17 @@ class Scratch(NamedTuple):
     panels: Any
     floors: Array  # for each centre
     winners: Array
-    bounds: Array
-    distances: Array  # exact, to the best centre so far
+    leads: Array  # in the frame: at most how much nearer the winner is than any other centre
+    limits: Array
+    waiting: Array  # rows, until they fill a panel
 
 
 @polymorphic
-def find_nearest(centres: Any, X: Any, work: Scratch, worker: int) -> Any:
-    """Fill the winners and bounds of the worker's rows. Says whether any row may not be finite."""
+def find_nearest(centres: Any, X: Any, packed: Any, p: int, work: Scratch, worker: int) -> Any:
+    """Fill the winners and leads of the worker's rows. Says whether any row may not be finite.
+
+    Unless p is negative, panel p of `packed` holds those rows already.
+    """
 
 
 @polymorphic
@@ -85,40 +89,36 @@ def _add_differences(
 
 @inline
 def _settle(
-    X: Array, centres: Centres, work: Scratch, worker: int, limits: Block, row_floors: Block
-) -> Block:
-    """Decide by exact distances among the centres whose floors are within each row's limit.
-
-    Returns the least distance that the remaining centres can have.
-    """
-    rows, winners, distances = work.rows[worker], work.winners[worker], work.distances[worker]
-    bounds, scale = work.bounds[worker], centres.frame.scale
-    store(distances, (0,), fill(distances, math.nan, 1, PANEL))
-    remaining = fill(bounds, math.inf, 1, PANEL)
-    store(bounds, (_SPARE, 0), remaining)
+    centres: Centres, X: Array, work: Scratch, worker: int, lane: int, row_floor: float
+) -> None:
+    """Decide one row by its exact distances to the centres whose floors are within its limit."""
+    nearest, runner_up, lowest_other, winner = math.inf, math.inf, np.float32(math.inf), 0
     for c in range(len(centres.exact)):
-        floors = load(work.floors, (worker, c, 0), 1, PANEL)
-        remaining = where(floors <= limits, remaining, minimum(floors, remaining))
-        contenders = lane_bits(floors <= limits)
-        while contenders:
-            lane = lowest_bit(contenders)
-            contenders ^= 1 << lane
-            loser = distance = exact_distance(X, rows[lane], centres.exact, c)
-            if not distance >= distances[lane]:
-                loser, distances[lane], winners[lane] = distances[lane], distance, c
-                bounds[NEAREST, lane] = distance * scale
-            if loser * scale < bounds[_SPARE, lane]:
-                bounds[_SPARE, lane] = loser * scale
-    return minimum(load(bounds, (_SPARE, 0), 1, PANEL), sqrt(maximum(remaining + row_floors, 0.0)))
+        floor = work.floors[worker, c, lane]
+        if floor > work.limits[worker, lane]:
+            lowest_other = min(lowest_other, floor)
+            continue
+        distance = exact_distance(X, work.rows[worker, lane], centres.exact, c)
+        runner_up = min(runner_up, max(nearest, distance))
+        if distance < nearest:
+            nearest, winner = distance, c
+    scale = centres.frame.scale
+    runner_up = min(runner_up * scale, math.sqrt(max(lowest_other + row_floor, 0.0)), LONGEST_LEAD)
+    work.winners[worker, lane] = winner
+    work.leads[worker, lane] = runner_up * SLIGHTLY_LESS - nearest * scale * SLIGHTLY_MORE
 
 
 @find_nearest.register(Centres)
-def _find_nearest(centres: Centres, X: Array, work: Scratch, worker: int) -> bool:
-    probes, floors, bounds = centres.probes, work.floors[worker], work.bounds[worker]
-    pack_panel(X, work.rows[worker], centres.frame, work.tiles[worker], work.panels, worker)
+def _find_nearest(
+    centres: Centres, X: Array, packed: Any, p: int, work: Scratch, worker: int
+) -> bool:
+    probes, floors, panels, place = centres.probes, work.floors[worker], packed, p
+    if p < 0:
+        panels, place = work.panels, worker
+        pack_panel(X, work.rows[worker], centres.frame, work.tiles[worker], panels, place)
     for c in range(0, len(centres.exact), BLOCK):
         centre_floors = spread(probes.terms, (FLOOR, c), BLOCK)
-        store(floors, (c, 0), screen(work.panels, worker, probes, c, centre_floors))
+        store(floors, (c, 0), screen(panels, place, probes, c, centre_floors))
 
     lowest, second = load(floors, (0, 0), 1, PANEL), fill(floors, math.inf, 1, PANEL)
     winners = fill(work.winners, 0, 1, PANEL)
@@ -128,17 +128,15 @@ def _find_nearest(centres: Centres, X: Array, work: Scratch, worker: int) -> boo
         lowest, second = minimum(candidate, lowest), minimum(maximum(candidate, lowest), second)
     store(work.winners, (worker, 0), winners)
 
-    for lane in range(PANEL):
-        bounds[_SPARE, lane] = probes.terms[WIDTH, work.winners[worker, lane]]
-    row_floors = load(work.panels.terms, (worker, FLOOR, 0), 1, PANEL)
-    row_widths = load(work.panels.terms, (worker, WIDTH, 0), 1, PANEL)
-    ceilings = lowest + row_widths + load(bounds, (_SPARE, 0), 1, PANEL)
-    store(bounds, (NEAREST, 0), sqrt(ceilings + row_floors))
-    runner_up = sqrt(maximum(second + row_floors, 0.0))
-    unsure = second <= ceilings
-    if lane_bits(unsure):
-        settled = _settle(X, centres, work, worker, where(unsure, ceilings, -math.inf), row_floors)
-        runner_up = where(unsure, settled, runner_up)
-    store(bounds, (NEAREST, 0), load(bounds, (NEAREST, 0), 1, PANEL) * SLIGHTLY_MORE)
-    store(bounds, (RUNNER_UP, 0), runner_up * SLIGHTLY_LESS)
+    row_floors = load(panels.terms, (place, FLOOR, 0), 1, PANEL)
+    row_widths = load(panels.terms, (place, WIDTH, 0), 1, PANEL)
+    ceilings = lowest + row_widths + gather(probes.terms[WIDTH], winners)
+    runner_up, nearest = sqrt(maximum(second + row_floors, 0.0)), sqrt(ceilings + row_floors)
+    store(work.leads, (worker, 0), runner_up * SLIGHTLY_LESS - nearest * SLIGHTLY_MORE)
+    store(work.limits, (worker, 0), ceilings)
+    unsure = lane_bits(second <= ceilings)
+    while unsure:
+        lane = lowest_bit(unsure)
+        unsure ^= 1 << lane
+        _settle(centres, X, work, worker, lane, panels.terms[place, FLOOR, lane])
     return lane_bits(math.inf <= row_widths) != 0

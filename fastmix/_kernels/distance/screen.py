@@ -28,7 +28,9 @@ from fastmix._engine.simd import (
     maximum,
     minimum,
     reinterpret,
+    short_dot,
     spread,
+    sqrt,
     store,
     where,
 )
@@ -37,7 +39,7 @@ from fastmix._kernels.tile import list_rows, load_tile
 
 PANEL = strip_lanes(np.float32)
 
-# Rows of `terms`. STEP is the value of one unit of a byte code.
+# Rows of `terms`. STEP is the value of one unit of an integer code.
 FLOOR, WIDTH, STEP = range(3)
 
 # Coordinates are clamped to this, so squares stay finite. Clamping can only shorten a distance, so
@@ -45,7 +47,8 @@ FLOOR, WIDTH, STEP = range(3)
 _LIMIT = 2.0**50
 _UNDERFLOW = 2.0**-110
 # A byte code's typical error, relative to its row's norm. Any value gives a valid bound.
-_TYPICAL_ERROR = 1 / 160
+_BYTE_ERROR = 1 / 160
+_SHORT_NORM = 32000  # of a row of short codes, so that no dot product overflows int32
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
 
@@ -68,6 +71,13 @@ class BytePanels(NamedTuple):
     terms: Array
 
 
+class ShortPanels(NamedTuple):
+    """Each int32 holds two features."""
+
+    codes: Array  # (panels, features / 2, PANEL) int32
+    terms: Array
+
+
 class Probes(NamedTuple):
     codes: Array  # (rows, depth), padded to whole blocks with rows whose FLOOR is inf
     terms: Array  # (3, rows)
@@ -85,25 +95,47 @@ def _encode_floats(panels: FloatPanels, p: int, tile: Array, largest: Block, nor
     return 0.0
 
 
-@_encode.register(BytePanels)
-def _encode_bytes(panels: BytePanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
-    depth = panels.codes.shape[1] - 1
-    step = maximum(largest, 1 / _LIMIT) * (1 / 127)
-    per_step = 1.0 / step
+@inline
+def _quantise(
+    panels: Any, p: int, tile: Array, step: Block, bits: int, depth: int
+) -> tuple[Block, Block]:
+    """Write `depth` words of codes. Returns each row's squared error, and the sum of its codes."""
+    per_word, per_step = 32 // bits, 1.0 / step
     errors = code_sums = fill(tile, 0.0, 1, PANEL)
     for word in range(depth):
         packed = fill(panels.codes, 0, 1, PANEL)
-        for byte in range(4):
-            values = load(tile, (4 * word + byte, 0), 1, PANEL)
+        for place in range(per_word):
+            values = load(tile, (per_word * word + place, 0), 1, PANEL)
             rounded = fma(values, per_step, _ROUNDER)
-            packed = packed | (reinterpret(rounded) & 255) << 8 * byte
+            packed = packed | (reinterpret(rounded) & (1 << bits) - 1) << bits * place
             code = rounded - _ROUNDER
             error = code * step - values
             errors, code_sums = fma(error, error, errors), code_sums + code
         store(panels.codes, (p, word, 0), packed)
-    store(panels.codes, (p, depth, 0), code_sums * -128.0)
     store(panels.terms, (p, STEP, 0), step)
-    return fma(errors, 1.02 * (1 + 1 / _TYPICAL_ERROR), norms * (1.02 * _TYPICAL_ERROR))
+    return errors, code_sums
+
+
+@inline
+def _quantisation_slack(errors: Block, norms: Block, typical_error: float) -> Block:
+    return fma(errors, 1.02 * (1 + 1 / typical_error), norms * (1.02 * typical_error))
+
+
+@_encode.register(BytePanels)
+def _encode_bytes(panels: BytePanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+    depth, step = panels.codes.shape[1] - 1, maximum(largest, 1 / _LIMIT) * (1 / 127)
+    errors, code_sums = _quantise(panels, p, tile, step, 8, depth)
+    store(panels.codes, (p, depth, 0), code_sums * -128.0)
+    return _quantisation_slack(errors, norms, _BYTE_ERROR)
+
+
+@_encode.register(ShortPanels)
+def _encode_shorts(panels: ShortPanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+    depth, step = panels.codes.shape[1], maximum(sqrt(norms), 1 / _LIMIT) * (1 / _SHORT_NORM)
+    _quantise(panels, p, tile, step, 16, depth)
+    # Measuring the errors would cost more than assuming half a step in every feature.
+    errors = step * step * (0.51 * depth)
+    return _quantisation_slack(errors, norms, math.sqrt(0.51 * depth) / _SHORT_NORM)
 
 
 @inline
@@ -145,6 +177,12 @@ def _screen_floats(panels: FloatPanels, p: int, probes: Probes, q: int, addend: 
     return fma(dots, -2.0, addend)
 
 
+@inline
+def _rescale(dots: Block, panels: Any, p: int, probes: Probes, q: int, addend: Block) -> Block:
+    scaled = cast(dots, addend) * (load(panels.terms, (p, STEP, 0), 1, PANEL) * -2.0)
+    return fma(scaled, spread(probes.terms, (STEP, q), BLOCK), addend)
+
+
 @screen.register(BytePanels)
 def _screen_bytes(panels: BytePanels, p: int, probes: Probes, q: int, addend: Block) -> Block:
     depth = panels.codes.shape[1] - 1
@@ -152,5 +190,13 @@ def _screen_bytes(panels: BytePanels, p: int, probes: Probes, q: int, addend: Bl
     for word in range(depth):
         probe_words = load(probes.codes, (q, word), BLOCK, 1)
         dots = byte_dot(probe_words, load(panels.codes, (p, word, 0), 1, PANEL), dots)
-    scaled = cast(dots, addend) * load(panels.terms, (p, STEP, 0), 1, PANEL)
-    return fma(scaled, spread(probes.terms, (STEP, q), BLOCK) * -2.0, addend)
+    return _rescale(dots, panels, p, probes, q, addend)
+
+
+@screen.register(ShortPanels)
+def _screen_shorts(panels: ShortPanels, p: int, probes: Probes, q: int, addend: Block) -> Block:
+    dots = fill(panels.codes, 0, BLOCK, PANEL)
+    for word in range(panels.codes.shape[1]):
+        probe_words = load(probes.codes, (q, word), BLOCK, 1)
+        dots = short_dot(probe_words, load(panels.codes, (p, word, 0), 1, PANEL), dots)
+    return _rescale(dots, panels, p, probes, q, addend)

@@ -6,7 +6,7 @@ cancels, however far from the origin the data is.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,7 @@ from fastmix._engine.simd import (
     where,
 )
 from fastmix._kernels.distance.nearest_centre import (
-    NEAREST,
-    RUNNER_UP,
+    LONGEST_LEAD,
     SLIGHTLY_LESS,
     SLIGHTLY_MORE,
     Scratch,
@@ -107,8 +106,10 @@ def _add_differences(
 
 
 @find_nearest.register(SparseCentres)
-def _find_nearest(centres: SparseCentres, X: SparseRows, work: Scratch, worker: int) -> bool:
-    rows, bounds, overflows = work.rows[worker], work.bounds[worker], False
+def _find_nearest(
+    centres: SparseCentres, X: SparseRows, packed: Any, p: int, work: Scratch, worker: int
+) -> bool:
+    rows, overflows = work.rows[worker], False
     for lane in range(PANEL):
         if lane and rows[lane] <= rows[lane - 1]:
             break  # the rest is padding
@@ -123,8 +124,8 @@ def _find_nearest(centres: SparseCentres, X: SparseRows, work: Scratch, worker: 
         winner = smallest(where(lowest <= nearest, winners, math.inf))
         runner_up = smallest(where(absolute(winners - winner) < 0.5, second, lowest))
         work.winners[worker, lane] = winner
-        bounds[NEAREST, lane] = math.sqrt(nearest) * centres.scale * SLIGHTLY_MORE
-        bounds[RUNNER_UP, lane] = min(math.sqrt(runner_up) * centres.scale * SLIGHTLY_LESS, 1e38)
+        others_from = min(math.sqrt(runner_up) * centres.scale, LONGEST_LEAD) * SLIGHTLY_LESS
+        work.leads[worker, lane] = others_from - math.sqrt(nearest) * centres.scale * SLIGHTLY_MORE
         overflows |= nearest == math.inf
     return overflows
 
