@@ -20,7 +20,6 @@ _PACKAGE = Path(__file__).parent.parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-@functools.cache
 def _source_stamp() -> bytes:
     sources = sorted(
         path for folder in ("_engine", "_kernels") for path in (_PACKAGE / folder).rglob("*.py")
@@ -31,9 +30,16 @@ def _source_stamp() -> bytes:
     ).digest()
 
 
-def _seal(payload: bytes) -> bytes:
-    """A checksum that fails both for a damaged file and for changed sources."""
-    return hashlib.sha256(_source_stamp() + payload).digest()
+# Taken on import: after an upgrade under a running process, the files are not what it compiles.
+_SOURCE_STAMP = _source_stamp()
+
+
+@functools.cache
+def _file_stamp(path: str) -> bytes:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).digest()
+    except OSError:
+        return b""
 
 
 class KernelCache(caching.NullCache):
@@ -41,6 +47,11 @@ class KernelCache(caching.NullCache):
 
     def __init__(self, function: Any) -> None:
         self._function = function
+        self._stamp = _SOURCE_STAMP + _file_stamp(function.__code__.co_filename)
+
+    def _seal(self, payload: bytes) -> bytes:
+        """A checksum that fails both for a damaged file and for changed sources."""
+        return hashlib.sha256(self._stamp + payload).digest()
 
     @functools.cached_property
     def _storage(self) -> Any:
@@ -66,7 +77,7 @@ class KernelCache(caching.NullCache):
         except OSError:
             return None
         seal, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if seal != _seal(payload):
+        if seal != self._seal(payload):
             return None
         context.refresh()
         return self._storage.rebuild(context, pickle.loads(payload))
@@ -78,5 +89,8 @@ class KernelCache(caching.NullCache):
         path = self._path(signature, result.codegen)
         draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         with contextlib.suppress(OSError):  # a full disk must not fail the caller's fit
-            draft.write_bytes(_seal(payload) + payload)
-            draft.replace(path)
+            try:
+                draft.write_bytes(self._seal(payload) + payload)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)

@@ -1,16 +1,46 @@
 """How many threads a call may use, and how its work is divided."""
 
+import contextlib
 import functools
 import os
+import threading
+from collections.abc import Iterator
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import numba
+import threadpoolctl  # type: ignore[import-untyped]
+from numba.core.compiler_lock import global_compiler_lock
 
 # Less work than this, in rough CPU cycles, does not repay waking a thread.
 _CYCLES_PER_PART = 150_000
 MAX_PARTS = 64
+_SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
+
+_is_forked = False
+_blas_limit = threading.RLock()
+
+
+def _before_fork() -> None:
+    """Wait for other threads to leave these locks, which nothing could release in the child."""
+    global_compiler_lock.acquire()
+    _blas_limit.acquire()
+
+
+def _after_fork(in_child: bool) -> None:
+    global _is_forked
+    _is_forked |= in_child
+    _blas_limit.release()
+    global_compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )
 
 
 def check_n_jobs(n_jobs: object) -> None:
@@ -26,6 +56,8 @@ def _allotted_cores() -> int:
 
 def thread_count(n_jobs: int | None) -> int:
     """Threads for `n_jobs`: None is every usable core, and negative values count back from it."""
+    if _is_forked:  # GNU OpenMP would kill the process, and asking Numba could deadlock
+        return 1
     if n_jobs is not None and n_jobs > 0:
         return min(int(n_jobs), numba.config.NUMBA_NUM_THREADS)
     limits = [numba.get_num_threads(), _allotted_cores()]
@@ -35,6 +67,21 @@ def thread_count(n_jobs: int | None) -> int:
     if outer_level.isdigit():
         limits.append(int(outer_level))
     return max(1, min(limits) + (0 if n_jobs is None else int(n_jobs) + 1))
+
+
+@functools.cache
+def _blas_libraries() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def serial_blas(n_products: int) -> Iterator[None]:
+    """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
+    if n_products <= _SERIAL_BLAS_PRODUCTS:
+        yield
+        return
+    with _blas_limit, _blas_libraries().limit(limits=1):
+        yield
 
 
 class Split(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmix._data.checks import check_option
 from fastmix._engine.memory import Array
+from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.factors import NotPositiveDefiniteError, inverse_factors
 
 
@@ -86,7 +87,8 @@ class Full(CovarianceType):
         return inverse_factors(stack, n_jobs).reshape(covariances.shape)
 
     def square(self, factors: Array) -> Array:
-        return factors @ factors.swapaxes(-1, -2)
+        with serial_blas(factors.shape[-1] ** 3):
+            return factors @ factors.swapaxes(-1, -2)
 
     def precision_diagonals(self, factors: Array) -> Array:
         return np.einsum("...ij,...ij->...i", factors, factors)

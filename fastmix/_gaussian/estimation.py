@@ -24,6 +24,8 @@ _MAX_SHIFT = {FLOAT32: 8.0, FLOAT64: 100.0}
 # Each repeat gains about 16 digits on the mean, which is enough for any finite variance.
 _MAX_REPEATS = 24
 _GUESS_ROWS = 256
+# With less mass than this, a component's weighted squares could underflow float32.
+_LEAST_FLOAT32_MASS = 1e-10
 
 
 class Estimate(NamedTuple):
@@ -92,7 +94,8 @@ def moments_under(
 
     def unregularised(moments: Moments) -> Gaussians:
         factors = np.zeros(moments.covariances.shape)  # these vouch for no plan but the careful one
-        if source.dtype == FLOAT32 or kind.can_expand:
+        is_heavy = moments.mass.min() > _LEAST_FLOAT32_MASS
+        if is_heavy if source.dtype == FLOAT32 else kind.can_expand:
             with contextlib.suppress(NotPositiveDefiniteError):
                 factors = kind.factorise(moments.covariances, source.n_jobs)
         return Gaussians(kind, moments.means, moments.covariances, factors)

@@ -5,7 +5,7 @@ import scipy.linalg
 
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
 from fastmix._engine.target import BLOCK
-from fastmix._engine.threads import round_up, split
+from fastmix._engine.threads import round_up, serial_blas, split
 from fastmix._kernels.gaussian.components import invert_cholesky, pack_factors
 from fastmix._kernels.gaussian.workspace import padded_features
 
@@ -50,5 +50,11 @@ def as_panels(factors: Array, dtype: np.dtype, n_jobs: int | None) -> Array | No
 
 def upper_triangular(factors: Array) -> Array:
     """Upper triangular factors, with positive diagonals, of the same matrices F F^T."""
-    uppers = np.stack([scipy.linalg.rq(factor, mode="r") for factor in factors])
-    return uppers * np.sign(np.diagonal(uppers, axis1=1, axis2=2))[:, None, :]
+    n_features = factors.shape[1]
+    with serial_blas(n_features**3):
+        uppers = np.stack([scipy.linalg.rq(factor, mode="r") for factor in factors])
+    diagonals = np.diagonal(uppers, axis1=1, axis2=2)
+    rounding = n_features * np.finfo(np.float64).eps * np.abs(uppers).max(axis=2)
+    if (np.abs(diagonals) <= rounding).any():
+        raise ValueError("precisions_cholesky is singular: a precision is not positive definite.")
+    return uppers * np.sign(diagonals)[:, None, :]

@@ -68,12 +68,22 @@ def _strain(gaussians: Gaussians, origin: Array) -> _Strain:
     return _Strain(inflation, offset, max(precisions.max(), 1 / precisions.min()))
 
 
+def _has_stale_covariances(gaussians: Gaussians) -> bool:
+    """An upper triangular factor starts with the inverse of the first feature's deviation."""
+    if not gaussians.kind.has_matrices:
+        return False
+    products = gaussians.factors[..., 0, 0] ** 2 * gaussians.covariances[..., 0, 0]
+    return not np.abs(products - 1).max() < 1e-3
+
+
 @np.errstate(all="ignore")
 def choose_plan(gaussians: Gaussians, dtype: np.dtype) -> Plan:
     fastest = fastest_plan(gaussians.kind, gaussians.means, dtype)
     if fastest.is_careful:
         return fastest
     strain = _strain(gaussians, fastest.origin)
+    if dtype == FLOAT32 and _has_stale_covariances(gaussians):  # the caller assigned the factors
+        strain = strain._replace(inflation=np.inf)
     # Direct differences for a shared covariance would cost as much as for full ones.
     if gaussians.kind.is_shared:
         second_best = Plan(fastest.origin.astype(FLOAT64), is_expanded=True)

@@ -100,8 +100,8 @@ def merge_moments(a: Any, b: Any, covariance_type: str | None = None) -> Weighte
     first, second = _read_moments(a, "a"), _read_moments(b, "b")
     if [part.shape for part in first] != [part.shape for part in second]:
         raise ValueError("a and b differ in shape: in components, features or covariance type.")
-    named = {covariance_type, *(getattr(side, "covariance_type", None) for side in (a, b))}
-    kinds = [covariance.covariance_type(name) for name in named if name is not None]
+    named = [covariance_type, *(getattr(side, "covariance_type", None) for side in (a, b))]
+    kinds = list({covariance.covariance_type(name) for name in named if name is not None})
     if len(kinds) > 1:
         raise ValueError(
             f"Cannot merge across the covariance types {sorted(k.name for k in kinds)}."
@@ -112,4 +112,8 @@ def merge_moments(a: Any, b: Any, covariance_type: str | None = None) -> Weighte
         raise ValueError(f"covariances of shape {first.covariances.shape} do not match the means.")
     if len(fitting) > 1:
         raise ValueError("These covariances could be tied or diag: pass covariance_type.")
-    return _labelled(merge(fitting[0], first, second), fitting[0])
+    with np.errstate(all="ignore"):
+        merged = merge(fitting[0], first, second)
+    if not all(np.isfinite(part).all() for part in merged):
+        raise ValueError("The merged moments of a and b overflow float64.")
+    return _labelled(merged, fitting[0])
