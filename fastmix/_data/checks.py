@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state
 
 from fastmix._engine.memory import Array, read_only
 
@@ -96,6 +96,13 @@ def as_row_weights(sample_weight: Any, n_rows: int) -> Array | None:
     return weights
 
 
+def as_random_state(random_state: Any) -> np.random.RandomState:
+    try:
+        return check_random_state(random_state)
+    except ValueError as error:
+        raise ValueError(f"random_state must be None, a seed or a RandomState. {error}") from error
+
+
 def check_integer(value: Any, name: str, minimum: int) -> None:
     if not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
@@ -109,6 +116,10 @@ def check_non_negative(value: Any, name: str, *, finite: bool = True) -> None:
 def check_option(value: Any, name: str, options: Collection[str]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def check_flag(value: Any, name: str) -> None:

@@ -18,6 +18,7 @@ _BLOCK_CELLS = 1 << 23
 _BLOCK_CYCLES = 2e9
 _MIN_BLOCK_ROWS = 1024
 _PREVIEW_ROWS = 255
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class RowBlock(NamedTuple):
@@ -26,6 +27,7 @@ class RowBlock(NamedTuple):
     X: Any
     weights: Array  # ALL_ONES, or positive and relative to the source's `weight_unit`
     row_numbers: Any  # where each row is in the caller's data
+    start: int = 0  # where the block is in its source
 
     def check_finite(self) -> None:
         check_finite(self.X, "X", self.row_numbers)
@@ -36,6 +38,10 @@ class RowBlock(NamedTuple):
     @property
     def n_rows(self) -> int:
         return len(self.row_numbers)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.n_rows)
 
 
 def evenly_spaced(X: Array, count: int) -> Array:
@@ -98,7 +104,7 @@ class RowSource:
         return self._block(slice(n_rows))
 
     def _block(self, rows: slice) -> RowBlock:
-        return RowBlock(self.X[rows], self.weights[rows], self.row_numbers[rows])
+        return RowBlock(self.X[rows], self.weights[rows], self.row_numbers[rows], rows.start or 0)
 
     def reduce(
         self,
@@ -124,9 +130,36 @@ class RowSource:
             new_states.append(state)
         return cast(Summary, merged), new_states
 
-    def preview(self) -> Array:
-        """A few rows from all over the data."""
-        return as_float_rows(evenly_spaced(self.X, _PREVIEW_ROWS))
+    def preview(self, count: int = _PREVIEW_ROWS) -> RowBlock:
+        """At most `count` rows from all over the data, always the same, and with no period."""
+        if self.n_rows <= count:
+            return self.whole()
+        return self._rows_at(
+            np.unique((np.arange(count) * _GOLDEN % 1 * self.n_rows).astype(np.int64))
+        )
+
+    def _rows_at(self, positions: Array) -> RowBlock:
+        numbers = positions if isinstance(self.row_numbers, range) else self.row_numbers[positions]
+        return RowBlock(as_float_rows(self.X[positions]), ALL_ONES, numbers)
+
+    def sample(self, count: int, rng: np.random.RandomState) -> "RowSource":
+        """About `count` random rows in memory, with the same total weight. Few rows stay whole."""
+        if self.n_rows <= 2 * count:
+            return self
+        targets, weights = np.sort(rng.random_sample(count)), None
+        if len(self.weights):
+            running = self.weights.cumsum()
+            drawn = running[:-1].searchsorted(targets * running[-1], side="right")
+            positions, weights = np.unique(drawn, return_counts=True)
+        else:
+            positions = np.unique((targets * self.n_rows).astype(np.int64))
+        block = self._rows_at(positions)
+        sample = RowSource(block.X, weights, self.n_jobs)
+        sample.row_numbers, sample.weight_unit = (
+            block.row_numbers,
+            self.total_weight / sample.n_rows,
+        )
+        return sample
 
     def for_seeding(self, random_state: np.random.RandomState) -> "RowSource":
         """Rows in memory that a start can be chosen from."""

@@ -59,4 +59,4 @@ class SparseSource(RowSource):
     def _block(self, rows: slice) -> RowBlock:
         start, stop, _ = rows.indices(self.n_rows)
         part = self.X._replace(starts=self.X.starts[start : stop + 1])
-        return SparseBlock(part, self.weights[rows], self.row_numbers[rows])
+        return SparseBlock(part, self.weights[rows], self.row_numbers[rows], start)

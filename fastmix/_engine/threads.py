@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import joblib
 import numba
-import threadpoolctl  # type: ignore[import-untyped]
+import threadpoolctl
 from numba.core.compiler_lock import global_compiler_lock
 
 # Less work than this, in rough CPU cycles, does not repay waking a thread.

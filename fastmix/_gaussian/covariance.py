@@ -49,6 +49,18 @@ class CovarianceType(ABC):
     def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
         """One full matrix for each component."""
 
+    @abstractmethod
+    def whiten(self, vectors: Array, factor: Array) -> Array:
+        """Rows of differences from a mean, in the units of one component."""
+
+    @abstractmethod
+    def squared_change(self, factors: Array, means: Array, covariances: Array) -> Array:
+        """Each component's squared length, in its Fisher metric, of a change in its parameters."""
+
+    def pooled(self, values: Array, shares: Array) -> Array:
+        """The average of the components' values, shaped as for one component."""
+        return values if self.is_shared else np.einsum("c,c...->...", shares, values)[None]
+
     def n_terms(self, n_features: int) -> int:
         """The terms of an expanded row: its features, 1, and their squares or one sum of them."""
         return n_features + 1 + (1 if self.has_matrices else math.prod(self.shape(1, n_features)))
@@ -98,6 +110,18 @@ class Full(CovarianceType):
 
     def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
         return np.broadcast_to(values, (n_components, n_features, n_features))
+
+    def whiten(self, vectors: Array, factor: Array) -> Array:
+        with serial_blas(vectors.size * vectors.shape[1]):
+            return vectors @ factor.reshape(factor.shape[-2:])
+
+    def squared_change(self, factors: Array, means: Array, covariances: Array) -> Array:
+        with serial_blas(factors.shape[-1] ** 3):
+            shifts, stretches = (
+                means[:, None] @ factors,
+                factors.swapaxes(-1, -2) @ covariances @ factors,
+            )
+        return (shifts * shifts).sum(axis=(1, 2)) + (stretches * stretches).sum(axis=(-2, -1)) / 2
 
 
 class Tied(Full):
@@ -151,6 +175,15 @@ class Diagonal(CovarianceType):
 
     def as_matrices(self, values: Array, n_components: int, n_features: int) -> Array:
         return self.diagonals(values)[:, None, :] * np.eye(n_features)
+
+    def whiten(self, vectors: Array, factor: Array) -> Array:
+        return vectors * factor
+
+    def squared_change(self, factors: Array, means: Array, covariances: Array) -> Array:
+        scales = self.diagonals(factors)
+        return (
+            (means * scales) ** 2 + (self.diagonals(covariances) * scales * scales) ** 2 / 2
+        ).sum(axis=1)
 
 
 class Spherical(Diagonal):

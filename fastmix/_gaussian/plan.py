@@ -10,7 +10,7 @@ from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.parameters import Gaussians
 
 # Limits on how many times a rounding error may be magnified.
-_FLOAT32_INFLATION = 1e3
+_FLOAT32_INFLATION = 250
 _FLOAT32_OFFSET = 1e4
 _EXPANDED_OFFSET = {FLOAT32: 1e2, FLOAT64: 1e5}
 # Squares, summed over a tile, stay far from the dtype's limits.

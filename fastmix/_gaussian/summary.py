@@ -21,6 +21,7 @@ from fastmix._kernels.gaussian import passes
 
 # A responsibility below exp(this) of a row's largest cannot change a sum, and is left out.
 _NEGLIGIBLE = {FLOAT32: -25.0, FLOAT64: -45.0}
+_NO_LABELS = read_only(np.empty(0, np.int32))
 
 
 class Summary(NamedTuple):
@@ -43,6 +44,7 @@ def _prepare(
 def _expect_block(
     gaussians: Gaussians,
     packed: PackedModel,
+    labels: Array,
     plan: Plan,
     references: Array,
     n_jobs: int | None,
@@ -50,7 +52,9 @@ def _expect_block(
 ) -> Summary:
     division, data, work, sums = _prepare(block, gaussians.kind, plan, references, n_jobs)
     cutoff, scores = _NEGLIGIBLE[plan.origin.dtype], np.empty(division.n_parts)
-    passes.expect_and_sum(division, data, packed.model, cutoff, work, sums, scores)
+    passes.expect_and_sum(
+        division, data, packed.model, labels[block.span], cutoff, work, sums, scores
+    )
     score = float(scores.sum())
     if not math.isfinite(score):
         block.check_finite()
@@ -60,14 +64,27 @@ def _expect_block(
     return Summary(moments, score + packed.shift * float(moments.mass.sum()))
 
 
-def expected(gaussians: Gaussians, log_weights: Array, n_jobs: int | None) -> Summariser:
+def expected(
+    gaussians: Gaussians, log_weights: Array | float, n_jobs: int | None, labels: Array = _NO_LABELS
+) -> Summariser:
     """Summarise rows under the responsibilities of a mixture."""
 
     def prepare(plan: Plan, references: Array) -> Callable[[RowBlock], Summary]:
         packed = pack_model(gaussians, log_weights, plan, n_jobs)
-        return functools.partial(_expect_block, gaussians, packed, plan, references, n_jobs)
+        return functools.partial(_expect_block, gaussians, packed, labels, plan, references, n_jobs)
 
     return prepare
+
+
+def labelled(
+    kind: CovarianceType, labels: Array, references: Array, n_jobs: int | None
+) -> Summariser:
+    """Summarise rows that each belong to one component. It reuses the compiled pass of EM."""
+    unit = np.zeros(kind.shape(*references.shape))
+    kind.diagonals(unit)[...] = 1
+    return expected(
+        Gaussians(kind, references, unit, unit), 0.0, n_jobs, read_only(labels, np.int32)
+    )
 
 
 def given(

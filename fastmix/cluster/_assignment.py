@@ -46,7 +46,7 @@ def nearest_centres(table: Any, centres: Array, n_jobs: int | None) -> Array:
     source = source_for(table, None, n_jobs)
     passes = _passes_for(source, centres)
     for block in source.blocks(passes.cycles_per_row):
-        passes.label(block, labels[block.row_numbers.start : block.row_numbers.stop])
+        passes.label(block, labels[block.span])
     return labels
 
 
@@ -63,8 +63,7 @@ def distances_to_centres(table: Any, centres: Array, n_jobs: int | None) -> Arra
     source = SparseSource(table, None, n_jobs)
     passes = _passes_for(source, centres)
     for block in source.blocks(passes.cycles_per_row):
-        rows = slice(block.row_numbers.start, block.row_numbers.stop)
-        np.sqrt(sparse_squares(block, passes.centres, n_jobs), out=distances[rows])
+        np.sqrt(sparse_squares(block, passes.centres, n_jobs), out=distances[block.span])
     return distances
 
 

@@ -8,10 +8,10 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from fastmix._data.checks import (
     as_parameter,
+    as_random_state,
     as_row_weights,
     as_table,
     check_flag,
@@ -70,7 +70,7 @@ def kmeans_plusplus(
     check_integer(n_clusters, "n_clusters", 1)
     if n_local_trials is not None:
         check_integer(n_local_trials, "n_local_trials", 1)
-    table, rng = as_table(X, sparse=True), check_random_state(random_state)
+    table, rng = as_table(X, sparse=True), as_random_state(random_state)
     source = source_for(table, as_row_weights(sample_weight, table.shape[0]), n_jobs)
     source.check_enough_rows(n_clusters, "n_clusters")
     rows = source.for_seeding(rng)
@@ -192,7 +192,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self._check_parameters()
         table, rng = (
             self._read_table(X, reset=True, sparse=True),
-            check_random_state(self.random_state),
+            as_random_state(self.random_state),
         )
         source = source_for(table, as_row_weights(sample_weight, table.shape[0]), self.n_jobs)
         source.check_enough_rows(self.n_clusters, "n_clusters")
@@ -210,8 +210,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
         self.cluster_centers_ = best.centres.astype(source.dtype)
         if source.n_rows == table.shape[0]:
-            padded = np.concatenate(best.labels)
-            self.labels_ = padded[padded < self.n_clusters]
+            self.labels_ = best.all_labels()
         else:  # rows without weight took no part
             self.labels_ = nearest_centres(table, self._centres(), self.n_jobs)
         self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter

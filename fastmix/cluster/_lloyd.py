@@ -30,6 +30,10 @@ class Clustering(NamedTuple):
     n_filled: int  # clusters that have rows
     labels: list[Array]  # for each block, padded with the number of clusters
 
+    def all_labels(self) -> Array:
+        padded = np.concatenate(self.labels)
+        return padded[padded < len(self.centres)]
+
 
 def _merge_changes(a: Changes, b: Changes) -> Changes:
     return Changes(a.sums + b.sums, a.n_changed + b.n_changed)

@@ -82,7 +82,7 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
 
 def frame_for(source: RowSource) -> Frame:
     if not source.is_sparse:
-        return choose_frame(source.preview(), source.dtype)
+        return choose_frame(source.preview().X, source.dtype)
     stored = np.append(source.X.values[:1000], 0)[:, None]
     return Frame(
         np.zeros(source.n_features), choose_frame(np.vstack([stored, -stored]), FLOAT64).scale

@@ -59,7 +59,7 @@ def weighted_moments(
         raise ValueError(f"resp has {len(weights)} rows, but X has {source.n_rows}.")
 
     def weights_of(block: RowBlock) -> Array:
-        rows = as_float_rows(weights[block.row_numbers.start : block.row_numbers.stop])
+        rows = as_float_rows(weights[block.span])
         if not rows.min() >= 0:
             check_finite(rows, "resp", block.row_numbers)
             row = block.row_numbers[rows.min(axis=1).argmin()]

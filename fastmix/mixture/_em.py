@@ -1,107 +1,101 @@
-"""One EM step, and the loop over steps."""
+"""One EM step."""
 
-import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmix._data.progress import Advance
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.estimation import estimate
 from fastmix._gaussian.evaluation import log_of
-from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
-from fastmix._gaussian.plan import Plan
-from fastmix._gaussian.summary import expected
+from fastmix._gaussian.plan import Plan, choose_plan, fastest_plan
+from fastmix._gaussian.summary import Summariser, expected, labelled
+from fastmix.mixture._floors import Floor
 
 # Keeps a starved component's weight positive, as in scikit-learn.
 _LEAST_MASS = 10 * np.finfo(np.float64).eps
+# With less of a row than this, a component has lost all its rows.
+_STARVED = 1e-10
 
 
 class Mixture(NamedTuple):
     weights: Array
+    log_weights: Array  # what a pass adds to each component's log density
     gaussians: Gaussians
     plan: Plan
+    moments: Moments  # that it was made from, with each mass as a share of the total
 
 
-class Problem(NamedTuple):
-    """The data, and what is asked of a mixture on it."""
+@dataclass(frozen=True)
+class Problem:
+    """The data, and how a maximum-likelihood mixture follows from its moments."""
 
     source: RowSource
     kind: CovarianceType
-    reg_covar: float
+    floor: Floor
 
-    def maximise(self, moments: Moments, previous: Gaussians | None = None) -> Gaussians:
-        """The Gaussians that suit the moments. A component without mass stays as it was."""
-        kind, means, covariances = self.kind, moments.means, moments.covariances.copy()
-        kind.diagonals(covariances)[...] += self.reg_covar
-        if previous is not None and not moments.mass.all():
-            starved = moments.mass == 0
+    def is_starved(self, moments: Moments) -> Array:
+        return moments.mass < _STARVED / self.source.n_rows
+
+    def gaussians_for(self, moments: Moments, previous: Gaussians | None) -> Gaussians:
+        """A component that has lost its rows stays as it was."""
+        kind, means = self.kind, moments.means
+        covariances, factors = self.floor.apply(kind, moments.covariances, self.source.n_jobs)
+        if previous is not None and (starved := self.is_starved(moments)).any():
             means = np.where(starved[:, None], previous.means, means)
             if not kind.is_shared:
                 covariances[starved] = previous.covariances[starved]
-        return Gaussians(kind, means, covariances, kind.factorise(covariances, self.source.n_jobs))
+                factors[starved] = previous.factors[starved]
+        return Gaussians(kind, means, covariances, factors)
 
-    def step(self, mixture: Mixture, if_starved: Gaussians | None) -> tuple[float, Mixture]:
-        """The mixture's mean log-likelihood, and the mixture after one EM step."""
-        old = mixture.gaussians
-        result = estimate(
-            self.source,
-            self.kind,
-            expected(old, log_of(mixture.weights), self.source.n_jobs),
-            mixture.plan,
-            old.means,
-            lambda moments: self.maximise(moments, if_starved),
+    def weights_for(self, moments: Moments) -> tuple[Array, Array]:
+        """The mixing weights, and `Mixture.log_weights`."""
+        weights = moments.mass + _LEAST_MASS / self.source.n_rows
+        return weights, np.log(weights)
+
+    def bound(self, before: Mixture, mean_score: float, after: Mixture) -> float:
+        """What a step from `before` to `after` reports, and EM raises: per row."""
+        return mean_score
+
+    def build(self, moments: Moments, previous: Gaussians | None = None) -> Mixture:
+        gaussians = self.gaussians_for(moments, previous)
+        plan = choose_plan(gaussians, self.source.dtype)
+        return Mixture(*self.weights_for(moments), gaussians, plan, moments)
+
+    def given(self, weights: Array, gaussians: Gaussians) -> Mixture:
+        """A start with exactly these parameters."""
+        moments = Moments(weights, gaussians.means, gaussians.covariances)
+        return Mixture(
+            weights, log_of(weights), gaussians, choose_plan(gaussians, self.source.dtype), moments
         )
-        weights = mixing_weights(result.moments.mass)
-        return result.score / self.source.n_rows, Mixture(weights, result.gaussians, result.plan)
 
+    def _after_pass(
+        self, summariser: Summariser, plan: Plan, references: Array, previous: Gaussians | None
+    ) -> tuple[float, Mixture]:
+        def in_shares(moments: Moments) -> Moments:
+            return Moments(moments.mass / moments.mass.sum(), *moments[1:])
 
-def mixing_weights(mass: Array) -> Array:
-    positive = mass + _LEAST_MASS
-    return positive / positive.sum()
+        def fit(moments: Moments) -> Gaussians:
+            return self.gaussians_for(in_shares(moments), previous)
 
+        found = estimate(self.source, self.kind, summariser, plan, references, fit)
+        moments = in_shares(found.moments)
+        after = Mixture(*self.weights_for(moments), found.gaussians, found.plan, moments)
+        return found.score / self.source.n_rows, after
 
-def explain(error: NotPositiveDefiniteError, kind: CovarianceType) -> ValueError:
-    owner = (
-        "the shared covariance"
-        if kind.is_shared
-        else f"the covariance of component {error.component}"
-    )
-    return ValueError(
-        f"Fitting failed: {owner} is not positive definite at column {error.feature}. The column "
-        "may be constant, follow from others or overflow, or the component may have too few rows. "
-        "Raise reg_covar, lower n_components or rescale X."
-    )
+    def step(self, mixture: Mixture) -> tuple[float, Mixture]:
+        """The bound, and the mixture after one step."""
+        old = mixture.gaussians
+        summariser = expected(old, mixture.log_weights, self.source.n_jobs)
+        mean_score, after = self._after_pass(summariser, mixture.plan, old.means, old)
+        return self.bound(mixture, mean_score, after), after
 
-
-class Run(NamedTuple):
-    mixture: Mixture
-    bounds: list[float]  # the mean log-likelihood before each step
-    converged: bool
-
-    @property
-    def bound(self) -> float:
-        return self.bounds[-1] if self.bounds else -math.inf
-
-
-def run_em(
-    problem: Problem,
-    mixture: Mixture,
-    tol: float,
-    max_iter: int,
-    advance: Advance,
-    previous_bound: float = -math.inf,
-) -> Run:
-    bounds: list[float] = []
-    while len(bounds) < max_iter:
-        bound, mixture = problem.step(mixture, mixture.gaussians)
-        bounds.append(bound)
-        advance(log_likelihood=bound)
-        if abs(bound - previous_bound) < tol:
-            return Run(mixture, bounds, converged=True)
-        previous_bound = bound
-    return Run(mixture, bounds, converged=False)
+    def from_labels(self, labels: Array, references: Array) -> Mixture:
+        """The mixture of a partition of the rows. Each reference lies in or near its cell."""
+        plan = fastest_plan(self.kind, references, self.source.dtype)
+        summariser = labelled(self.kind, labels, references, self.source.n_jobs)
+        return self._after_pass(summariser, plan, references, None)[1]

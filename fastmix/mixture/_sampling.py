@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastmix._engine.memory import Array
+from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import CovarianceType
 
 
@@ -18,13 +19,16 @@ def draw_samples(
     components = rng.choice(len(weights), size=n_samples, p=weights / weights.sum())
     rows = rng.standard_normal((n_samples, means.shape[1]))
     if kind.has_matrices:
-        try:
-            roots = kind.as_matrices(np.linalg.cholesky(covariances), *means.shape)
-        except np.linalg.LinAlgError:
-            raise ValueError("covariances_ is not positive definite.") from None
-        for component, root in enumerate(roots):
-            members = np.flatnonzero(components == component)
-            rows[members] = rows[members] @ root.T
+        with serial_blas(max(rows.shape) * means.shape[1] ** 2):
+            try:
+                roots = kind.as_matrices(np.linalg.cholesky(covariances), *means.shape)
+            except np.linalg.LinAlgError:
+                raise ValueError("covariances_ is not positive definite.") from None
+            for component, root in enumerate(roots):
+                members = np.flatnonzero(components == component)
+                rows[members] = rows[members] @ root.T
+    elif covariances.min() <= 0:
+        raise ValueError("covariances_ is not positive definite.")
     else:
         rows *= np.sqrt(kind.diagonals(covariances))[components]
     return rows + means[components], components

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.utils import check_random_state
 
-from fastmix._data.checks import as_parameter, as_row_weights, check_integer
+from fastmix._data.checks import as_parameter, as_random_state, as_row_weights, check_integer
 from fastmix._data.estimator import Estimator
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
@@ -113,5 +112,5 @@ class MixtureModel(DensityMixin, Estimator):
         check_integer(n_samples, "n_samples", 1)
         weights = as_mixing_weights(self.weights_, "weights_", len(means))
         covariances = as_parameter(self.covariances_, "covariances_", kind.shape(*means.shape))
-        rng = check_random_state(self.random_state if random_state is None else random_state)
+        rng = as_random_state(self.random_state if random_state is None else random_state)
         return draw_samples(kind, weights, means, covariances, n_samples, rng)

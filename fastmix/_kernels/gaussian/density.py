@@ -5,6 +5,7 @@ tile's origin and padded with zeros to whole blocks. `panels[c, p, i]` is row i,
 columns, of the upper triangular factor U of a precision matrix U U^T.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from fastmix._engine.jit import inline, polymorphic
@@ -16,6 +17,7 @@ from fastmix._engine.simd import (
     fma,
     lanes,
     load,
+    maximum,
     spread,
     store,
     triangular_product,
@@ -77,7 +79,8 @@ def _full(
                 else:
                     last = whiten(panels, c, mean, j, SHORT_BLOCK, tile, t, strip)
                     squares = add_squares(squares, last)
-            store(out, (c, t), fma(squares, -0.5, offset))
+            # Overflow can give inf - inf. A bad row still shows, as -inf under every component.
+            store(out, (c, t), maximum(fma(squares, -0.5, offset), -math.inf))
 
 
 @log_densities.register(DiagonalModel)

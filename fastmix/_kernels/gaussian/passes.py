@@ -9,7 +9,12 @@ from fastmix._engine.simd import fill, lanes, load, store, transpose
 from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.density import log_densities
 from fastmix._kernels.gaussian.expanded import expand
-from fastmix._kernels.gaussian.responsibility import load_weights, most_likely, normalise
+from fastmix._kernels.gaussian.responsibility import (
+    certain_densities,
+    load_weights,
+    most_likely,
+    normalise,
+)
 from fastmix._kernels.gaussian.scatter import add_moments
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
 from fastmix._kernels.tile import list_rows, load_tile, whole_strips
@@ -45,14 +50,27 @@ def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: i
 
 @kernel
 def expect_and_sum(
-    part: Part, data: Input, model: Any, cutoff: float, work: Workspace, sums: Any, scores: Array
+    part: Part,
+    data: Input,
+    model: Any,
+    labels: Array,
+    cutoff: float,
+    work: Workspace,
+    sums: Any,
+    scores: Array,
 ) -> None:
-    """The fused pass of EM: add each part's moments to `sums`, and its total score to `scores`."""
+    """The fused pass of EM: add each part's moments to `sums`, and its total score to `scores`.
+
+    If there are `labels`, each row goes wholly to its own component, and the model is not used.
+    """
     worker, n_features, n_components = part.worker, data.X.shape[1], data.n_components
     resp, score = work.resp[worker], 0.0
     for start in range(part.start, part.stop, work.tile_rows):
         span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
-        log_densities(model, work.tile[worker], n_features, span, work.strip[worker], resp)
+        if len(labels):
+            certain_densities(labels, work.rows[worker], n_components, span, resp)
+        else:
+            log_densities(model, work.tile[worker], n_features, span, work.strip[worker], resp)
         score += normalise(resp, n_components, span, cutoff, work.per_row[worker])
         add_moments(sums, part.number, work, worker, n_features, span)
     scores[part.number] = score

@@ -24,6 +24,16 @@ def load_weights(weights: Array, start: int, n_rows: int, span: int, per_row: Ar
         per_row[WEIGHT, t] = 0
 
 
+@inline
+def certain_densities(labels: Array, rows: Array, n_components: int, span: int, out: Array) -> None:
+    width = lanes(out, STRIP)
+    for c in range(n_components):
+        for t in range(0, span, width):
+            store(out, (c, t), fill(out, -np.inf, 1, width))
+    for t in range(span):
+        out[labels[rows[t]], t] = 0
+
+
 @stage
 def normalise(resp: Array, n_components: int, span: int, cutoff: float, per_row: Array) -> float:
     """Turn log densities into responsibilities times row weights, and score each row.
