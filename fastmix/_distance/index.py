@@ -1,5 +1,6 @@
 """An exact index for the Euclidean or the cosine metric."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,15 +9,16 @@ import scipy.sparse
 
 from fastmix._data.checks import as_float_rows, check_finite, check_output_size
 from fastmix._data.progress import Advance, silent
-from fastmix._distance.cosine import unit_rows
+from fastmix._distance.cosine import cosine_of_chords, longest_chords, unit_rows
 from fastmix._distance.groups import find_groups
-from fastmix._distance.ragged import from_table, in_order, keep, owners, replace_some
-from fastmix._distance.search import EuclideanSearch
+from fastmix._distance.ragged import from_table, in_order, keep, move, owners, replace_some
+from fastmix._distance.search import EuclideanSearch, TooManyNeighbours
 from fastmix._engine.memory import Array, read_only
 from fastmix._kernels.distance.lists import Neighbours
 
 METRICS = ("euclidean", "cosine")
 _BLOCK_CELLS = 1 << 23
+_MOST_TIES = 1 << 22  # held at once. A query can be tied with every point
 
 
 class Index:
@@ -33,11 +35,11 @@ class Index:
         self.groups = find_groups(rows, name)
         if self.groups:
             rows = read_only(rows[self.groups.members[self.groups.starts[:-1]]])
-        self.n_groups, self.zero_groups = len(rows), None
+        self.n_groups, self.has_zero_rows = len(rows), False
         if self.is_cosine:
             rows, is_zero = unit_rows(rows, name, n_jobs)
             if is_zero.any():  # give them a direction of their own, at right angles to any query
-                rows, self.zero_groups = read_only(np.column_stack([rows, is_zero])), is_zero
+                rows, self.has_zero_rows = read_only(np.column_stack([rows, is_zero])), True
         self.search = EuclideanSearch(rows, algorithm, n_jobs)
         if self.search.may_hold_non_finite:
             check_finite(points, name)
@@ -53,36 +55,44 @@ class Index:
         if not self.is_cosine:
             return rows, np.empty(0, np.int64)
         rows, is_zero = unit_rows(rows, "X", n_jobs)
-        if self.zero_groups is not None:
+        if self.has_zero_rows:
             rows = np.column_stack([rows, np.zeros(len(rows))])
+        if is_zero.any():  # their distances are known, and any point is an easier query
+            rows = np.where(is_zero[:, None], self.search.points[0], rows)
         return rows, np.flatnonzero(is_zero)
-
-    def _as_cosine(self, found: Neighbours, n_jobs: int | None) -> Neighbours:
-        distances = np.minimum(0.5 * found.distances**2, 2)
-        if self.zero_groups is not None:
-            distances[self.zero_groups[found.indices]] = 1
-        return in_order(found._replace(distances=distances), n_jobs)
 
     def nearest_groups(self, queries: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         k, (rows, zeros) = min(k, self.n_groups), self._searchable(queries, n_jobs)
         distances, groups = self.search.nearest(rows, k, n_jobs)
-        if self.is_cosine:
-            found = self._as_cosine(from_table(distances, groups), n_jobs)
-            distances, groups = found.distances.reshape(-1, k), found.indices.reshape(-1, k)
-            distances[zeros], groups[zeros] = 1, np.arange(k)
+        if not self.is_cosine:
+            return distances, groups
+        found = in_order(from_table(cosine_of_chords(distances), groups), n_jobs)
+        distances, groups = found.distances.reshape(-1, k), found.indices.reshape(-1, k)
+        # Unequal chords tie at 1 and at 2, so the search may have passed over a lower index.
+        is_unsure = (distances[:, -1] == 1) | (distances[:, -1] == 2)
+        is_unsure[zeros] = False
+        unsure, size = np.flatnonzero(is_unsure), max(1, _MOST_TIES // self.n_groups)
+        for start in range(0, len(unsure), size):
+            some = unsure[start : start + size]
+            move(
+                self.groups_within(queries[some], distances[some, -1], n_jobs), some, found, n_jobs
+            )
+        distances[zeros], groups[zeros] = 1, np.arange(k)
         return distances, groups
 
-    def groups_within(self, queries: Array, radii: Array, n_jobs: int | None) -> Neighbours:
+    def groups_within(
+        self, queries: Array, radii: Array, n_jobs: int | None, most: float = math.inf
+    ) -> Neighbours:
         rows, zeros = self._searchable(queries, n_jobs)
         if not self.is_cosine:
-            return self.search.within(rows, radii, n_jobs)
-        reach = np.sqrt(2 * radii) * (1 + 1e-12)
-        reach[zeros] = 2 * (radii[zeros] >= 1)
-        found = self._as_cosine(self.search.within(rows, reach, n_jobs), n_jobs)
-        if len(zeros):
-            found.distances[np.isin(owners(found), zeros)] = 1
-            found = in_order(found, n_jobs)
-        return keep(found, found.distances <= radii[owners(found)])
+            return self.search.within(rows, radii, n_jobs, most)
+        reach = longest_chords(radii)
+        reach[zeros] = np.where(radii[zeros] >= 1, math.inf, 0)
+        found = self.search.within(rows, reach, n_jobs, most)
+        distances, owner = cosine_of_chords(found.distances), owners(found)
+        distances[np.isin(owner, zeros)] = 1
+        found = keep(found._replace(distances=distances), distances <= radii[owner])
+        return in_order(found, n_jobs)
 
     def nearest(self, queries: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         found = self.nearest_groups(queries, k, n_jobs)
@@ -92,22 +102,32 @@ class Index:
         found = self.groups_within(queries, radii, n_jobs)
         return self.groups.all_rows(found, n_jobs) if self.groups else found
 
-    def nearest_with_ties(self, queries: Array, k: int, n_jobs: int | None) -> Neighbours:
-        """Groups that include every one no farther than the k-th nearest row."""
+    def nearest_with_ties(
+        self, queries: Array, k: int, n_jobs: int | None
+    ) -> Iterator[tuple[slice, Neighbours]]:
+        """For runs of queries, groups that include every one as near as the k-th nearest row."""
         distances, groups = self.nearest_groups(queries, k + 1, n_jobs)
-        found = from_table(distances, groups)
         if groups.shape[1] == self.n_groups:
-            return found
+            yield slice(0, len(queries)), from_table(distances, groups)
+            return
         kth = distances[:, k - 1]
         if self.groups:
             enough = self.groups.sizes[groups].cumsum(axis=1) >= k
             kth = distances[np.arange(len(groups)), enough.argmax(axis=1)]
-        tied = np.flatnonzero(distances[:, -1] == kth)
-        if not len(tied):
-            return found
-        return replace_some(
-            found, tied, self.groups_within(queries[tied], kth[tied], n_jobs), n_jobs
-        )
+        runs = [slice(0, len(queries))]
+        while runs:
+            run = runs.pop()
+            found = from_table(distances[run], groups[run])
+            if len(tied := np.flatnonzero(distances[run, -1] == kth[run])):
+                most = _MOST_TIES if len(tied) > 1 else math.inf
+                try:
+                    ties = self.groups_within(queries[run][tied], kth[run][tied], n_jobs, most)
+                except TooManyNeighbours:
+                    middle = run.start + tied[len(tied) // 2]
+                    runs += slice(middle, run.stop), slice(run.start, middle)
+                    continue
+                found = replace_some(found, tied, ties, n_jobs)
+            yield run, found
 
 
 def query_blocks(

@@ -30,6 +30,7 @@ def _scratch(n_workers: int, dtype: np.dtype) -> tuple[Array, Array]:
 
 
 def _trusted_share(n_features: int, dtype: np.dtype, is_squared: bool) -> float:
+    """A sum's error, in units of the error allowed. Above 1, even differences have too much."""
     roundings = min(n_features, CHUNK) + n_features / CHUNK + 10
     if dtype == FLOAT64:
         roundings += n_features  # the norms get no extra precision
@@ -61,22 +62,33 @@ def _operands(
         yield operand
 
 
-def fill_pairwise(X: Array, Y: Array, square_factor: float, out: Array, n_jobs: int | None) -> None:
-    """Distances, or `square_factor` times their squares."""
-    n_features, rows_dtype = (
-        X.shape[1],
-        np.promote_types(float_dtype(X.dtype), float_dtype(Y.dtype)),
-    )
-    frame = choose_frame(Y, rows_dtype)
-    share = _trusted_share(n_features, out.dtype, bool(square_factor))
+def fill_pairwise(
+    X: Array,
+    Y: Array,
+    square_factor: float,
+    out: Array,
+    n_jobs: int | None,
+    largest: float = np.inf,
+) -> None:
+    """Distances, or `square_factor` times their squares, which are capped at `largest`."""
+    n_features, dtype = X.shape[1], out.dtype
+    if _trusted_share(n_features, dtype, bool(square_factor)) > 1:
+        dtype = FLOAT64
+    rows_dtype = np.result_type(float_dtype(X.dtype), float_dtype(Y.dtype), dtype)
+    origin, scale = choose_frame(Y, rows_dtype)
+    frame = Frame(np.ascontiguousarray(origin), scale)  # Y can be in any order
+    if not 2.0**-124 <= frame.scale <= 2.0**124:  # float32 could not undo it
+        dtype = FLOAT64
+    share = _trusted_share(n_features, dtype, bool(square_factor))
     by_dot_products = n_features > _DIRECT_FEATURES and _suits_dot_products(
         X, Y, frame.origin, share
     )
     # Differences are accurate only between rows that were neither moved nor rounded.
-    dtype = out.dtype if by_dot_products else rows_dtype
     if not by_dot_products:
-        frame = Frame(np.zeros_like(frame.origin), frame.scale)
-    recipe = Recipe(by_dot_products, share, _TRUSTED_RANGE[dtype], 1 / frame.scale, square_factor)
+        dtype, frame = rows_dtype, Frame(np.zeros_like(frame.origin), frame.scale)
+    recipe = Recipe(
+        by_dot_products, share, _TRUSTED_RANGE[dtype], 1 / frame.scale, square_factor, largest
+    )
     width, most_rows = strip_lanes(dtype), max(1, _OPERAND_CELLS // n_features)
     cycles_per_pair = (n_features + 16) * STRIP / width
     for y in _operands(Y, "X" if Y is X else "Y", most_rows, frame, dtype, n_jobs):

@@ -33,6 +33,10 @@ _LAUNCH_CYCLES = 2e9
 _FIRST_GUESS = 32  # neighbours within a radius
 
 
+class TooManyNeighbours(Exception):
+    """A radius search would return more than its caller allowed."""
+
+
 def _engine_order(algorithm: str, n_points: int, n_features: int) -> list[str]:
     if algorithm.endswith("tree") or (algorithm == "auto" and n_features <= _TREE_ALWAYS):
         return ["tree"]
@@ -135,7 +139,9 @@ class EuclideanSearch:
         self._fill(self._as_queries(queries), k, np.empty(0), out, n_jobs)
         return out.distances.reshape(-1, k), out.indices.reshape(-1, k)
 
-    def within(self, queries: Array, radii: Array, n_jobs: int | None) -> Neighbours:
+    def within(
+        self, queries: Array, radii: Array, n_jobs: int | None, most: float = math.inf
+    ) -> Neighbours:
         """Search with a guess of the room needed, then again for queries that needed more."""
         queries, radii = self._as_queries(queries), np.array(radii, np.float64)
         guess = _FIRST_GUESS
@@ -145,12 +151,16 @@ class EuclideanSearch:
             )
             no_room = empty_neighbours(np.zeros(len(sample) + 1, np.int64))
             found = self._fill(read_only(sample), 0, sample_radii, no_room, n_jobs)
+            if found.mean() * len(queries) > most:
+                raise TooManyNeighbours
             check_output_size(
                 int(16 * found.mean() * len(queries)), "The neighbours within this radius"
             )
             guess = int(min(1.5 * found.max(), 4 * found.mean())) + 8
         first = empty_neighbours(np.arange(0, guess * len(queries) + 1, guess))
         counts = self._fill(queries, 0, radii, first, n_jobs)
+        if counts.sum() > most:
+            raise TooManyNeighbours
         result = empty_neighbours(offsets_of(counts))
         move(first, np.arange(len(counts)), result, n_jobs)
         if len(crowded := np.flatnonzero(counts > guess)):

@@ -55,7 +55,8 @@ def pairwise_distances(
     """The distance from each row of X to each row of Y.
 
     Accurate to a relative 1e-12 in float64 and 1e-5 in float32, for close pairs too. Equal rows
-    give exactly 0, and X against itself is exactly symmetric.
+    give exactly 0, and X against itself is exactly symmetric. A cosine distance c comes from
+    unit vectors in float64, whose rounding can add an error of 1e-15 sqrt(c).
 
     Parameters
     ----------
@@ -82,17 +83,19 @@ def pairwise_distances(
     shape, dtype = (len(x), len(y)), np.promote_types(float_dtype(x.dtype), float_dtype(y.dtype))
     if out is not None:
         _check_out(out, shape, x, y)
+        dtype = out.dtype
     if out is not None and out.flags.c_contiguous and out.flags.aligned:
         result = np.asarray(out)
     else:
         check_output_size(
             math.prod(shape) * dtype.itemsize, f"A {shape[0]:,} x {shape[1]:,} matrix"
         )
-        result = np.empty(shape, dtype if out is None else out.dtype)
+        result = np.empty(shape, dtype)
     if metric == "cosine":
         x, x_is_zero = unit_rows(as_float_rows(x), "X", n_jobs)
         y, y_is_zero = (x, x_is_zero) if Y is None else unit_rows(as_float_rows(y), "Y", n_jobs)
-    fill_pairwise(x, y, _SQUARE_FACTORS[metric], result, n_jobs)
+    largest = 2.0 if metric == "cosine" else math.inf
+    fill_pairwise(x, y, _SQUARE_FACTORS[metric], result, n_jobs, largest)
     if metric == "cosine":
         result[x_is_zero] = result[:, y_is_zero] = 1
         if Y is None:
@@ -134,11 +137,12 @@ def nearest_neighbors(
     check_n_jobs(n_jobs)
     check_option(metric, "metric", METRICS)
     check_integer(k, "k", 1)
+    k = int(k)  # arithmetic on a small NumPy integer would overflow
     query_table, point_table = as_table(queries, "queries"), as_table(points, "points")
     _check_same_width(query_table, "queries", point_table, "points")
     if k > len(point_table):
         raise ValueError(f"k={k} is more than the {len(point_table)} points.")
     index = Index(point_table, metric, "auto", n_jobs, "points")
     blocks = query_blocks(query_table, index.block_size(k), "queries")
-    results = ((rows, index.nearest(block, int(k), n_jobs)) for rows, block in blocks)
+    results = ((rows, index.nearest(block, k, n_jobs)) for rows, block in blocks)
     return gather_tables(results, len(query_table), k)

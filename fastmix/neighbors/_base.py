@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn import get_config
+from sklearn.neighbors import BallTree, KDTree
+from sklearn.utils import check_array
 
 from fastmix._data.checks import check_integer, check_option
 from fastmix._data.estimator import Estimator
@@ -18,7 +20,7 @@ from fastmix._kernels.distance.lists import Neighbours
 from fastmix.neighbors._adapter import ScikitLearnIndex
 
 _ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
-_SEARCH_SETTINGS = ("algorithm", "leaf_size", "metric", "p", "metric_params")
+_SEARCH_SETTINGS = ("n_neighbors", "algorithm", "leaf_size", "metric", "p", "metric_params")
 GRAPH_MODES = ("connectivity", "distance")
 
 
@@ -32,6 +34,16 @@ def _own_metric(settings: dict[str, Any]) -> str | None:
     if any(value is not None for value in options.values()):
         return None
     return {"euclidean": "euclidean", "l2": "euclidean", "cosine": "cosine"}.get(metric)
+
+
+def _check_precomputed(X: Any) -> None:
+    """What scikit-learn checks before it converts X or looks at its width."""
+    if scipy.sparse.issparse(X) and X.format not in ("csr", "csc", "coo", "lil"):
+        raise TypeError(
+            f"Sparse distances in {X.format!r} format are not supported due to its handling of "
+            "explicit zeros. Use CSR."
+        )
+    check_array(X, accept_sparse="csr", input_name="X")
 
 
 def as_graph(found: Neighbours, mode: str, n_points: int) -> Any:
@@ -69,6 +81,12 @@ class NeighborsBase(Estimator):
             raise ValueError(f"p must be a positive number, got {self.p!r}.")
         if not isinstance(self.metric_params, dict | None):
             raise ValueError(f"metric_params must be a dict or None, got {self.metric_params!r}.")
+        if isinstance(X, NeighborsBase):
+            X = X._read_queries(None)
+        elif isinstance(X, BallTree | KDTree):
+            X = np.asarray(X.data)
+        if self.metric == "precomputed":
+            _check_precomputed(X)
         self._fit_X = self._read_table(X, reset=True, sparse=True)
         self._settings = {name: getattr(self, name) for name in _SEARCH_SETTINGS}
         self.n_samples_fit_ = self._fit_X.shape[0]
@@ -80,18 +98,22 @@ class NeighborsBase(Estimator):
             self._index = Index(self._fit_X, metric, self._settings["algorithm"], self.n_jobs)
             self.effective_metric_, self.effective_metric_params_ = metric, {}
         else:
-            self._index = ScikitLearnIndex(self._fit_X, self._settings, self.n_jobs)
+            self._index = ScikitLearnIndex(self._fit_X, self._settings)
             self.effective_metric_ = self._index.model.effective_metric_
             self.effective_metric_params_ = self._index.model.effective_metric_params_
 
     def _read_queries(self, X: Any) -> Any:
         self._check_fitted("_index")
-        return self._fit_X if X is None else self._read_table(X, reset=False, sparse=True)
+        if X is None:
+            return self._fit_X
+        if self._settings["metric"] == "precomputed":
+            _check_precomputed(X)
+        return self._read_table(X, reset=False, sparse=True)
 
     def _read_k(self, n_neighbors: int | None, leaves_self_out: bool) -> int:
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         check_integer(k, "n_neighbors", 1)
-        if k + leaves_self_out > self.n_samples_fit_:
+        if int(k) + leaves_self_out > self.n_samples_fit_:
             relation = "<" if leaves_self_out else "<="
             raise ValueError(
                 f"Expected n_neighbors {relation} n_samples_fit, but n_neighbors = {k}, "

@@ -1,7 +1,7 @@
 """Classification and regression by nearest neighbours."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastmix._data.checks import check_option
+from fastmix._data.checks import check_option, check_output_size
 from fastmix._data.estimator import atomic
 from fastmix._engine.memory import Array
 from fastmix.neighbors._base import NeighborsBase
@@ -19,6 +19,7 @@ from fastmix.neighbors._votes import (
     ClassCounts,
     cast_ballots,
     group_totals,
+    totals_of_others,
     weighted_means,
     winners,
 )
@@ -70,13 +71,19 @@ class _Voting(MultiOutputMixin, NeighborsBase):
         if not (self.weights is None or callable(self.weights)):
             check_option(self.weights, "weights", ("uniform", "distance"))
 
-    def _ballots(self, X: Any, cells_per_query: int) -> Iterator[tuple[slice, Ballots]]:
+    def _ballots(
+        self, X: Any, cells_per_query: int, results_per_query: int
+    ) -> Iterator[tuple[slice, Ballots]]:
         queries, k = self._read_queries(X), self._read_k(None, X is None)
         self._check_weights()
-        size = max(1, min(self._index.block_size(k), _BLOCK_CELLS // cells_per_query))
-        for rows, block in self._blocks(queries, size):
-            own_rows = rows if X is None else None
-            yield rows, cast_ballots(self._index, block, k, self.weights, own_rows, self.n_jobs)
+        check_output_size(8 * queries.shape[0] * results_per_query, "The predictions")
+        index, n_jobs = self._index, self.n_jobs
+        size = max(1, min(index.block_size(k), _BLOCK_CELLS // cells_per_query))
+        for place, block in self._blocks(queries, size):
+            for run, found in index.nearest_with_ties(block, k + (X is None), n_jobs):
+                rows = slice(place.start + run.start, place.start + run.stop)
+                own_rows = rows if X is None else None
+                yield rows, cast_ballots(found, index.groups, k, self.weights, own_rows, n_jobs)
 
 
 class KNeighborsClassifier(ClassifierMixin, _Voting):
@@ -90,6 +97,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
     n_neighbors : int, default=5
     weights : {"uniform", "distance"} or callable, default="uniform"
         A callable maps distances of shape (n_queries, n_neighbors) to weights of that shape.
+        It may be called on a block of queries at a time. Infinite weights outvote all others.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, verbose
         As in `NearestNeighbors`, whose attributes this has too.
 
@@ -131,25 +139,29 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
             ClassCounts(labels, len(classes), self._index.groups) for labels, classes in outputs
         ]
 
-    def _by_output(self, X: Any, finish: Callable[[Array], Array]) -> list[Array]:
+    def _by_output(self, X: Any, as_shares: bool) -> list[Array]:
+        sizes = [len(classes) for classes in self._classes()]
+        finish = np.asarray if as_shares else winners
         blocks = [
             [
                 finish(tally.shares(ballots, labels[rows]))
                 for tally, labels in zip(self._tallies, self._y, strict=True)
             ]
-            for rows, ballots in self._ballots(X, max(map(len, self._classes())))
+            for rows, ballots in self._ballots(
+                X, max(sizes), sum(sizes) if as_shares else len(sizes)
+            )
         ]
         return [np.concatenate(output) for output in zip(*blocks, strict=True)]
 
     def predict(self, X: Any) -> Array:
         """A class for each row and output. With X=None, for each training row from the others."""
-        outputs = zip(self._classes(), self._by_output(X, winners), strict=True)
+        outputs = zip(self._classes(), self._by_output(X, as_shares=False), strict=True)
         labels = [np.asarray(classes)[chosen] for classes, chosen in outputs]
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Shares of the vote, of shape (n_queries, n_classes), or a list of those by output."""
-        shares = self._by_output(X, np.asarray)
+        shares = self._by_output(X, as_shares=True)
         return shares if self.outputs_2d_ else shares[0]
 
     def __sklearn_tags__(self) -> Any:
@@ -182,6 +194,8 @@ class KNeighborsRegressor(RegressorMixin, _Voting):
         """Targets for each row. With X=None, for each training row from the others."""
         self._check_fitted("_tallies")
         targets = self._y.reshape(len(self._y), -1)
-        blocks = self._ballots(X, targets.shape[1] * self._read_k(None, X is None))
-        means = [weighted_means(ballots, self._tallies, targets[rows]) for rows, ballots in blocks]
+        others = totals_of_others(targets, self._index.groups) if X is None else targets[:0]
+        n_outputs = targets.shape[1]
+        blocks = self._ballots(X, n_outputs * self._read_k(None, X is None), n_outputs)
+        means = [weighted_means(ballots, self._tallies, others[rows]) for rows, ballots in blocks]
         return np.concatenate(means).reshape(-1, *self._y.shape[1:])

@@ -4,20 +4,35 @@ import itertools
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastmix._data.checks import (
-    as_parameter,
+    as_table,
     check_flag,
     check_non_negative,
     check_option,
     check_output_size,
 )
 from fastmix._data.estimator import atomic
+from fastmix._data.sources import evenly_spaced
+from fastmix._distance.index import Index
 from fastmix._distance.ragged import concatenate, keep, owners
 from fastmix._engine.memory import Array
 from fastmix._kernels.distance.lists import Neighbours
 from fastmix.neighbors._base import GRAPH_MODES, NeighborsBase, as_graph
+
+_PILOT_QUERIES = 16
+_FEW_PAIRS = 1 << 26  # of a query and a point: they fit in memory even if all are neighbours
+
+
+def _as_radii(radius: Any, n_queries: int) -> Array:
+    radii = np.asarray(radius)
+    if radii.dtype.kind not in "fiu" or not (radii >= 0).all():
+        raise ValueError(f"radius must be a non-negative number, got {radius!r}.")
+    if radii.shape not in ((), (n_queries,)):
+        raise ValueError(f"radius should have the shape {(n_queries,)}, but has {radii.shape}.")
+    return np.full(n_queries, radii, np.float64)
 
 
 def _as_object_array(values: Array, offsets: Array) -> Array:
@@ -90,20 +105,28 @@ class NearestNeighbors(NeighborsBase):
         self._derive()
         return self
 
+    def _check_room(self, queries: Any, radii: Array) -> None:
+        """Refuse at once if a few queries show that the neighbours of all cannot fit."""
+        sample: Any = evenly_spaced(queries, _PILOT_QUERIES)
+        if isinstance(self._index, Index):
+            sample = sample.toarray() if scipy.sparse.issparse(sample) else sample
+            if not np.isfinite(sample).all():  # the search itself will name the cell
+                return
+        found = self._index.within(sample, evenly_spaced(radii, _PILOT_QUERIES), self.n_jobs)
+        # One crowded query in so few says little about the rest.
+        expected = int(np.sort(np.diff(found.offsets))[:-1].mean() * len(radii))
+        check_output_size(16 * expected, f"About {expected:,} neighbours")
+
     def _within(self, X: Any, radius: Any) -> Neighbours:
         queries, radius = self._read_queries(X), self.radius if radius is None else radius
-        n_queries = queries.shape[0]
-        if np.ndim(radius) == 0:
-            check_non_negative(radius, "radius", finite=False)
-            radii = np.full(n_queries, radius, np.float64)
-        elif (radii := as_parameter(radius, "radius", (n_queries,))).min() < 0:
-            raise ValueError("radius must not be negative.")
-        parts: list[Neighbours] = []
+        radii = _as_radii(radius, queries.shape[0])
+        if len(radii) > 8 * _PILOT_QUERIES and len(radii) * self.n_samples_fit_ > _FEW_PAIRS:
+            self._check_room(queries, radii)
+        parts, n_found = [], 0
         for rows, block in self._blocks(queries, self._index.block_size(1)):
             found = self._index.within(block, radii[rows], self.n_jobs)
-            if not parts:
-                expected = int(len(found.indices) * n_queries / rows.stop)
-                check_output_size(16 * expected, f"About {expected:,} neighbours")
+            n_found += len(found.indices)
+            check_output_size(16 * n_found, f"The first {n_found:,} neighbours")
             parts.append(
                 keep(found, found.indices != rows.start + owners(found)) if X is None else found
             )
@@ -200,21 +223,22 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
     def transform(self, X: Any) -> Any:
         """A CSR matrix of shape (n_queries, n_samples_fit)."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        self._check_fitted("_index")
+        k = self._read_k(None, leaves_self_out=False) + (self.mode == "distance")
+        return self.kneighbors_graph(X, k, self.mode)
 
 
 def _fitted_and_queries(
-    X: Any, mode: str, include_self: bool | str, n_jobs: int | None, **metric: Any
+    X: Any, mode: str, include_self: bool | str, **settings: Any
 ) -> tuple[Any, Any]:
     if include_self != "auto":
         check_flag(include_self, "include_self")
-    if not isinstance(X, NeighborsBase):
-        X = NearestNeighbors(n_jobs=n_jobs, **metric).fit(
-            np.asarray(X) if hasattr(X, "columns") else X
-        )
-    for name, value in metric.items():
-        if value != getattr(X, name):
-            raise ValueError(f"Got {name}={value!r}, but the estimator has {getattr(X, name)!r}.")
+    if isinstance(X, NeighborsBase):
+        for name in ("metric", "p", "metric_params"):
+            if (given := settings[name]) is not (own := getattr(X, name)) and given != own:
+                raise ValueError(f"Got {name}={given!r}, but the estimator has {own!r}.")
+    else:
+        X = NearestNeighbors(**settings).fit(as_table(X) if hasattr(X, "columns") else X)
     has_self = mode == "connectivity" if include_self == "auto" else include_self
     return X, X._read_queries(None) if has_self else None
 
@@ -242,9 +266,8 @@ def kneighbors_graph(
     include_self : bool or "auto", default=False
         Whether a row is its own neighbour. "auto" says yes for "connectivity" alone.
     """
-    model, queries = _fitted_and_queries(
-        X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
-    )
+    settings = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
+    model, queries = _fitted_and_queries(X, mode, include_self, n_neighbors=n_neighbors, **settings)
     return model.kneighbors_graph(queries, n_neighbors, mode)
 
 
@@ -260,7 +283,6 @@ def radius_neighbors_graph(
     n_jobs: int | None = None,
 ) -> Any:
     """The graph from each row to the rows within `radius`. Otherwise as `kneighbors_graph`."""
-    model, queries = _fitted_and_queries(
-        X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
-    )
+    settings = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
+    model, queries = _fitted_and_queries(X, mode, include_self, **settings)
     return model.radius_neighbors_graph(queries, radius, mode)

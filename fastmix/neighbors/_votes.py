@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._data.checks import as_parameter
 from fastmix._distance.groups import Groups
 from fastmix._distance.ragged import offsets_of, owners, ranges
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.threads import split
+from fastmix._kernels.distance.lists import Neighbours
 from fastmix._kernels.distance.votes import fill_slots, share_slots
 
 # Votes this close, relatively, are tied: they differ only in the order of their sums.
@@ -26,9 +26,21 @@ class Ballots(NamedTuple):
     is_own: Array | None  # where the group holds the query itself, which then does not vote
 
 
+def _checked_weights(result: Any, shape: tuple[int, ...]) -> Array:
+    """Infinite weights, such as 1 / 0, take all of their query's weight."""
+    weights = np.asarray(result)
+    if weights.shape != shape or weights.dtype.kind not in "fiub" or not (weights > -np.inf).all():
+        raise ValueError(f"weights must return numbers of the shape {shape}, and no NaN or -inf.")
+    if (is_infinite := np.isinf(weights)).any():
+        weights = np.where(is_infinite.any(axis=1, keepdims=True), is_infinite, weights)
+    if not weights.sum(axis=1).all():
+        raise ValueError("weights gives all the neighbours of some query zero weight.")
+    return weights
+
+
 def _weigh(distances: Array, weights: Any) -> Array:
     if callable(weights):
-        return as_parameter(weights(distances), "The result of weights", distances.shape)
+        return _checked_weights(weights(distances), distances.shape)
     if weights != "distance":
         return np.ones(distances.shape)
     # Relative to the nearest, so that nothing overflows. Exact matches take all the weight.
@@ -37,26 +49,24 @@ def _weigh(distances: Array, weights: Any) -> Array:
 
 
 def cast_ballots(
-    index: Any, queries: Any, k: int, weights: Any, own_rows: slice | None, n_jobs: int | None
+    found: Neighbours,
+    groups: Groups | None,
+    k: int,
+    weights: Any,
+    own_rows: slice | None,
+    n_jobs: int | None,
 ) -> Ballots:
     """`own_rows` says which training rows the queries are, if they are to be left out."""
-    found = index.nearest_with_ties(queries, k + (own_rows is not None), n_jobs)
-    n_queries, owner, is_own = queries.shape[0], owners(found), None
-    sizes = index.groups.sizes[found.indices] if index.groups else np.ones(len(owner), np.int64)
+    n_queries, owner, is_own = len(found.offsets) - 1, owners(found), None
+    sizes = groups.sizes[found.indices] if groups else np.ones(len(owner), np.int64)
     if own_rows is not None:
-        own = (
-            index.groups.of_row[own_rows]
-            if index.groups
-            else np.arange(own_rows.start, own_rows.stop)
-        )
+        own = groups.of_row[own_rows] if groups else np.arange(own_rows.start, own_rows.stop)
         is_own = found.indices == own[owner]
         sizes -= is_own
     division = split(n_queries, 10 * k, n_jobs)
     distances, point_weights = np.empty((n_queries, k)), np.empty(len(owner))
     fill_slots(division, found, sizes, distances)
-    slot_weights = read_only(_weigh(distances, weights))
-    if callable(weights) and not slot_weights.sum(axis=1).all():
-        raise ValueError("weights gives all the neighbours of some query zero weight.")
+    slot_weights = read_only(_weigh(distances, weights), np.float64)
     share_slots(division, found, sizes, slot_weights, point_weights)
     return Ballots(n_queries, owner, found.indices, point_weights, sizes, is_own)
 
@@ -102,11 +112,26 @@ def group_totals(targets: Array, groups: Groups | None) -> Array:
     return np.add.reduceat(targets[groups.members], groups.starts[:-1]) if groups else targets
 
 
-def weighted_means(ballots: Ballots, totals: Array, own_targets: Array) -> Array:
-    """`totals` has the sum of each group's targets, with one column for each output."""
+def totals_of_others(targets: Array, groups: Groups | None) -> Array:
+    """For each row, the sum of the targets of the other rows in its group."""
+    if not groups:
+        return np.zeros_like(targets)
+    # A group's largest target is summed apart: taking it from the whole total would cancel.
+    sizes = np.abs(targets)
+    largest = np.maximum.reduceat(sizes[groups.members], groups.starts[:-1])
+    large = np.where(sizes == largest[groups.of_row], targets, 0)
+    first, second = (group_totals(t, groups)[groups.of_row] - t for t in (large, targets - large))
+    return first + second
+
+
+def weighted_means(ballots: Ballots, totals: Array, own_totals: Array) -> Array:
+    """`totals` has the sum of each group's targets, with one column for each output.
+
+    A query that is left out takes its own group's sum from its row of `own_totals`.
+    """
     values = totals[ballots.groups]
     if ballots.is_own is not None:
-        values[ballots.is_own] -= own_targets[ballots.queries[ballots.is_own]]
+        values[ballots.is_own] = own_totals[ballots.queries[ballots.is_own]]
     values *= ballots.weights[:, None]
     sums = [np.bincount(ballots.queries, column) for column in values.T]
     return (

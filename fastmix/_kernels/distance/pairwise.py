@@ -19,6 +19,7 @@ from fastmix._engine.simd import (
     lanes,
     load,
     lowest_bit,
+    minimum,
     spread,
     sqrt,
     store,
@@ -29,9 +30,8 @@ from fastmix._kernels.distance.screen import Frame
 from fastmix._kernels.tile import list_rows, load_tile
 
 _DOUBLE = np.float64(0)
-CHUNK = (
-    64  # features summed in one run: it bounds the rounding error, and fits the first-level cache
-)
+# Features summed in one run: it bounds the rounding error, and fits the first-level cache.
+CHUNK = 64
 
 
 class Operand(NamedTuple):
@@ -47,6 +47,7 @@ class Recipe(NamedTuple):
     trusted_range: tuple[float, float]
     unscale: float
     square_factor: float  # 0 for distances, else this times their squares
+    largest: float  # rounding must not carry a multiple of a square past this
 
 
 @kernel
@@ -104,6 +105,7 @@ def fill_distances(
                 squares, floor = fma(squares, -2.0, norms), fma(norms, recipe.trusted_share, floor)
             if recipe.square_factor:
                 results = squares * (recipe.unscale * recipe.square_factor) * recipe.unscale
+                results = minimum(results, recipe.largest)
             else:
                 results = sqrt(squares) * recipe.unscale
             if n_columns == width:
@@ -118,4 +120,4 @@ def fill_distances(
                 doubtful ^= 1 << lane
                 distance = exact_distance(x.rows, p * width + i, y.rows, q * width + lane)
                 factor = distance * recipe.square_factor if recipe.square_factor else 1.0
-                out[row, column + lane] = distance * factor
+                out[row, column + lane] = min(distance * factor, recipe.largest)
