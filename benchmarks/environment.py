@@ -14,11 +14,12 @@ DISTRIBUTIONS = (
     *("pykdtree", "pomegranate", "torchgmm", "torch", "gmmx", "jax"),
 )
 
+HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # these can halve the peers' speed
+
 
 def fair_variables() -> dict[str, str]:
     """Environment variables that give every library all usable cores and its best BLAS kernel."""
-    handicaps = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    kept = {name: value for name, value in os.environ.items() if name not in handicaps}
+    kept = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
     pools = ("OMP", "OPENBLAS", "MKL", "NUMBA")
     return kept | {f"{pool}_NUM_THREADS": str(cpu_count()) for pool in pools}
 

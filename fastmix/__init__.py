@@ -2,7 +2,7 @@
 
 from fastmix import kernels
 from fastmix.cluster import KMeans, kmeans_plusplus
-from fastmix.mixture import GaussianMixture
+from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
 from fastmix.neighbors import (
     KNeighborsClassifier,
     KNeighborsRegressor,
@@ -13,7 +13,9 @@ from fastmix.neighbors import (
 )
 
 __all__ = [
+    "BayesianGaussianMixture",
     "GaussianMixture",
+    "GaussianMixtureSearch",
     "KMeans",
     "KNeighborsClassifier",
     "KNeighborsRegressor",

@@ -55,14 +55,20 @@ def as_float_rows(X: Array) -> Array:
     return read_only(X, float_dtype(X.dtype))
 
 
-def check_finite(X: Array, name: str = "X", row_numbers: Any = None) -> None:
+class NaNError(ValueError):
+    pass
+
+
+def check_finite(
+    X: Array, name: str = "X", row_numbers: Any = None, *, allow_nan: bool = False
+) -> None:
     """Name the first cell that is NaN or inf. `row_numbers` maps X's rows to the caller's."""
-    is_finite = np.isfinite(X)
-    if not is_finite.all():
-        row, column = np.unravel_index(np.argmin(is_finite), X.shape)
-        value = "NaN" if np.isnan(X[row, column]) else "infinity"
+    is_valid = ~np.isinf(X) if allow_nan else np.isfinite(X)
+    if not is_valid.all():
+        row, column = np.unravel_index(np.argmin(is_valid), X.shape)
+        error, value = (NaNError, "NaN") if np.isnan(X[row, column]) else (ValueError, "infinity")
         number = row if row_numbers is None else row_numbers[row]
-        raise ValueError(f"Input {name} contains {value} at row {number}, column {column}.")
+        raise error(f"Input {name} contains {value} at row {number}, column {column}.")
 
 
 def as_parameter(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:

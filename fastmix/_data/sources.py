@@ -28,9 +28,10 @@ class RowBlock(NamedTuple):
     weights: Array  # ALL_ONES, or positive and relative to the source's `weight_unit`
     row_numbers: Any  # where each row is in the caller's data
     start: int = 0  # where the block is in its source
+    allows_nan: bool = False
 
     def check_finite(self) -> None:
-        check_finite(self.X, "X", self.row_numbers)
+        check_finite(self.X, "X", self.row_numbers, allow_nan=self.allows_nan)
 
     def dense_rows(self, rows: Array, n_features: int) -> Array:
         return self.X[rows]
@@ -39,9 +40,16 @@ class RowBlock(NamedTuple):
     def n_rows(self) -> int:
         return len(self.row_numbers)
 
+    def all_weights(self) -> Array:
+        return self.weights if len(self.weights) else np.broadcast_to(1.0, self.n_rows)
+
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + self.n_rows)
+
+
+def _holds_nan(block: RowBlock) -> bool:
+    return bool(np.isnan(block.X.min()))
 
 
 def evenly_spaced(X: Array, count: int) -> Array:
@@ -62,7 +70,15 @@ class RowSource:
     is_sparse = False
     is_resident = True  # the rows are in memory, so a packed copy of them is affordable
 
-    def __init__(self, X: Array, weights: Array | None = None, n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        X: Array,
+        weights: Array | None = None,
+        n_jobs: int | None = None,
+        *,
+        allow_nan: bool = False,
+    ) -> None:
+        self.has_gaps = allow_nan  # until the rows have been looked at
         self.n_jobs, self.dtype = n_jobs, float_dtype(X.dtype)
         self.row_numbers: Any = range(X.shape[0])
         self.weight_unit, self.weights = 1.0, ALL_ONES
@@ -77,9 +93,12 @@ class RowSource:
         self.X = self._convert(X)
         self.n_rows, self.n_features = X.shape
         self.cells_per_row: float = self.n_features
+        # The evidence in the rows: weights above 1 count as rows, but those of a sample do not.
+        self.n_observations = max(self.n_rows, self.total_weight)
+        self.has_gaps = allow_nan and self.reduce(_holds_nan, max, 1)
 
     def _check_dropped(self, X: Any, rows: Array) -> None:
-        check_finite(X[rows], "X", rows)
+        check_finite(X[rows], "X", rows, allow_nan=self.has_gaps)
 
     def _convert(self, X: Any) -> Any:
         return as_float_rows(X)
@@ -104,7 +123,9 @@ class RowSource:
         return self._block(slice(n_rows))
 
     def _block(self, rows: slice) -> RowBlock:
-        return RowBlock(self.X[rows], self.weights[rows], self.row_numbers[rows], rows.start or 0)
+        return RowBlock(
+            self.X[rows], self.weights[rows], self.row_numbers[rows], rows.start or 0, self.has_gaps
+        )
 
     def reduce(
         self,
@@ -140,7 +161,7 @@ class RowSource:
 
     def _rows_at(self, positions: Array) -> RowBlock:
         numbers = positions if isinstance(self.row_numbers, range) else self.row_numbers[positions]
-        return RowBlock(as_float_rows(self.X[positions]), ALL_ONES, numbers)
+        return RowBlock(as_float_rows(self.X[positions]), ALL_ONES, numbers, 0, self.has_gaps)
 
     def sample(self, count: int, rng: np.random.RandomState) -> "RowSource":
         """About `count` random rows in memory, with the same total weight. Few rows stay whole."""
@@ -154,11 +175,12 @@ class RowSource:
         else:
             positions = np.unique((targets * self.n_rows).astype(np.int64))
         block = self._rows_at(positions)
-        sample = RowSource(block.X, weights, self.n_jobs)
+        sample = RowSource(block.X, weights, self.n_jobs, allow_nan=self.has_gaps)
         sample.row_numbers, sample.weight_unit = (
             block.row_numbers,
             self.total_weight / sample.n_rows,
         )
+        sample.n_observations = sample.n_rows * max(1, self.weight_unit)
         return sample
 
     def for_seeding(self, random_state: np.random.RandomState) -> "RowSource":

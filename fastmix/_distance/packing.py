@@ -29,7 +29,7 @@ _SIGN_BITS = np.uint32(0x80808080).view(np.int32)
 def choose_frame(X: Array, dtype: np.dtype) -> Frame:
     """Centre and scale typical rows, whatever the outliers. Any frame gives exact answers."""
     sample = evenly_spaced(X, _FRAME_ROWS).astype(dtype)
-    origin = np.sort(sample, axis=0)[len(sample) // 2]
+    origin = np.sort(sample, axis=0)[len(sample) // 2].copy()
     limits = np.finfo(dtype)
     origin[~(np.abs(origin) < limits.max * limits.eps / 4)] = 0  # subtracting it must not overflow
     reaches = np.sort(np.abs(sample - origin).max(axis=1))
@@ -39,7 +39,7 @@ def choose_frame(X: Array, dtype: np.dtype) -> Frame:
 
 
 def empty_panels(kind: type, n_panels: int, n_features: int) -> Any:
-    depths = {
+    depths: dict[type, int] = {
         FloatPanels: n_features,
         ShortPanels: -(-n_features // 2),
         BytePanels: -(-n_features // 4) + 1,

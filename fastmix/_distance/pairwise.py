@@ -75,8 +75,7 @@ def fill_pairwise(
     if _trusted_share(n_features, dtype, bool(square_factor)) > 1:
         dtype = FLOAT64
     rows_dtype = np.result_type(float_dtype(X.dtype), float_dtype(Y.dtype), dtype)
-    origin, scale = choose_frame(Y, rows_dtype)
-    frame = Frame(np.ascontiguousarray(origin), scale)  # Y can be in any order
+    frame = choose_frame(Y, rows_dtype)
     if not 2.0**-124 <= frame.scale <= 2.0**124:  # float32 could not undo it
         dtype = FLOAT64
     share = _trusted_share(n_features, dtype, bool(square_factor))

@@ -1,5 +1,6 @@
 """Arrays in the form that kernels need."""
 
+import ctypes
 import functools
 import math
 import threading
@@ -24,7 +25,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # `raw.ctypes` is slow
+    return np.ndarray(shape, dtype, raw.data, -address % CACHE_LINE)
 
 
 def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:

@@ -57,6 +57,10 @@ class CovarianceType(ABC):
     def squared_change(self, factors: Array, means: Array, covariances: Array) -> Array:
         """Each component's squared length, in its Fisher metric, of a change in its parameters."""
 
+    @abstractmethod
+    def expected_squares(self, factors: Array, offsets: Array, covariances: Array) -> Array:
+        """The mean squared whitened length of rows with these offsets and covariances."""
+
     def pooled(self, values: Array, shares: Array) -> Array:
         """The average of the components' values, shaped as for one component."""
         return values if self.is_shared else np.einsum("c,c...->...", shares, values)[None]
@@ -123,6 +127,11 @@ class Full(CovarianceType):
             )
         return (shifts * shifts).sum(axis=(1, 2)) + (stretches * stretches).sum(axis=(-2, -1)) / 2
 
+    def expected_squares(self, factors: Array, offsets: Array, covariances: Array) -> Array:
+        with serial_blas(factors.shape[-1] ** 3):
+            shifts, spreads = offsets[:, None] @ factors, covariances @ factors
+        return (shifts * shifts).sum(axis=(1, 2)) + (spreads * factors).sum(axis=(-2, -1))
+
 
 class Tied(Full):
     name, is_shared, can_expand = "tied", True, True
@@ -183,6 +192,11 @@ class Diagonal(CovarianceType):
         scales = self.diagonals(factors)
         return (
             (means * scales) ** 2 + (self.diagonals(covariances) * scales * scales) ** 2 / 2
+        ).sum(axis=1)
+
+    def expected_squares(self, factors: Array, offsets: Array, covariances: Array) -> Array:
+        return (
+            (offsets * offsets + self.diagonals(covariances)) * self.precision_diagonals(factors)
         ).sum(axis=1)
 
 

@@ -59,7 +59,7 @@ def estimate(
             functools.partial(merge_summaries, kind),
             2 * cycles_per_row(kind, plan, n_components),
         )
-        used, plan = plan, careful_plan(n_features)
+        used, plan = plan, plan if plan.is_careful else careful_plan(n_features)
         if not used.is_careful and not math.isfinite(score + covariances.sum() + shifts.sum()):
             continue
         moments = Moments(mass, used.origin + (packed[:, :n_features] + shifts), covariances)

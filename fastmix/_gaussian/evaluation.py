@@ -15,16 +15,20 @@ from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan, careful_plan, choose_plan
 from fastmix._kernels.gaussian import passes
 
+_FEW_ROWS = 8
+
 
 def log_of(weights: Array) -> Array:
     """Logarithms of mixing weights, of which some may be 0."""
+    if weights.all():
+        return np.log(weights)
     return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
 
 
 def raise_for_overflow(block: RowBlock, means: Array) -> NoReturn:
     """Explain why a block's log densities are not finite in float64."""
     block.check_finite()
-    row = block.row_numbers[np.abs(block.X - means[0]).max(axis=1).argmax()]
+    row = block.row_numbers[np.nan_to_num(np.abs(block.X - means[0])).max(axis=1).argmax()]
     raise ValueError(
         f"Row {row} of X is so far from every component that its log density overflows float64."
     )
@@ -40,6 +44,7 @@ def evaluate(
     scores: bool = False,
     labels: bool = False,
     row_numbers: Any = None,
+    allows_nan: bool = False,
 ) -> passes.Output:
     """`by_component` gives responsibilities if `scores` are wanted too, else log densities."""
     (n_rows, n_features), n_components = X.shape, len(gaussians.means)
@@ -49,16 +54,18 @@ def evaluate(
         np.empty(n_rows * scores, dtype),
         np.empty(n_rows * labels, np.int64),
     )
-    plan = choose_plan(gaussians, dtype)
+    # For so few rows, choosing a faster plan would take longer than it saves.
+    is_tiny = n_rows <= _FEW_ROWS and not gaussians.kind.is_shared
+    plan = careful_plan(n_features) if is_tiny else choose_plan(gaussians, dtype)
     packed = pack_model(gaussians, log_weights, plan, n_jobs)
     step = rows_per_block(n_features, cycles_per_row(gaussians.kind, plan, n_components))
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
-        block = RowBlock(as_float_rows(X[rows]), ALL_ONES, row_numbers[rows])
+        block = RowBlock(as_float_rows(X[rows]), ALL_ONES, row_numbers[rows], 0, allows_nan)
         results = out if n_rows <= step else passes.Output(*(result[rows] for result in out))
         if not _evaluate_block(block, gaussians.kind, plan, packed, results, n_jobs):
             block.check_finite()
-            careful = careful_plan(n_features)
+            careful = careful_plan(n_features)._replace(has_gaps=allows_nan)
             repacked = pack_model(gaussians, log_weights, careful, n_jobs)
             if not _evaluate_block(block, gaussians.kind, careful, repacked, results, n_jobs):
                 raise_for_overflow(block, gaussians.means)

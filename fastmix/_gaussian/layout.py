@@ -15,17 +15,20 @@ from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan
 from fastmix._kernels.gaussian.density import DiagonalModel, FullModel
 from fastmix._kernels.gaussian.expanded import LinearModel, TiedModel
+from fastmix._kernels.gaussian.gaps import GappyDiagonalModel, GappyFullModel
 from fastmix._kernels.gaussian.passes import Input
 from fastmix._kernels.gaussian.workspace import Workspace, padded_features, workspace
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 def cycles_per_row(kind: CovarianceType, plan: Plan, n_components: int) -> float:
     """A rough cost of one density stage and its responsibilities."""
     n_features = len(plan.origin)
     n_matrices = 0 if not kind.has_matrices else 1 if plan.is_expanded else n_components
-    return (n_matrices * n_features**2 / 2 + n_components * (2 * n_features + 20)) / 6
+    return (n_matrices * n_features**2 / 2 + n_components * (2 * n_features + 20)) * (
+        1 if plan.has_gaps else 1 / 6
+    )
 
 
 def prepare_launch(
@@ -37,13 +40,12 @@ def prepare_launch(
     max_parts: int = MAX_PARTS,
 ) -> tuple[Split, Input, Workspace]:
     (n_rows, n_features), dtype = block.X.shape, plan.origin.dtype
-    cost, n_terms = (
-        cycles_per_row(kind, plan, n_components),
-        kind.n_terms(n_features) * plan.is_expanded,
-    )
+    cost = cycles_per_row(kind, plan, n_components)
+    n_terms = kind.n_terms(n_features) * plan.is_expanded
     division = split(n_rows, cost, n_jobs, multiple=strip_lanes(dtype), max_parts=max_parts)
     data = Input(block.X, block.weights, plan.origin, n_components, n_terms)
-    return division, data, workspace(division.n_workers, n_features, n_terms, n_components, dtype)
+    work = workspace(division.n_workers, n_features, n_terms, n_components, dtype, plan.has_gaps)
+    return division, data, work
 
 
 class PackedModel(NamedTuple):
@@ -70,12 +72,13 @@ def pack_model(
         if panels is None:
             upper = gaussians._replace(factors=upper_triangular(stack).reshape(factors.shape))
             return pack_model(upper, log_weights, plan, n_jobs)
-    diagonals = kind.diagonals(factors)
-    offsets = np.log(diagonals).sum(axis=1) * (n_features // diagonals.shape[1]) + log_weights
+    offsets = gaussians.log_root_determinants() + log_weights
     highest = float(offsets.max())
     pack = _pack_expanded if plan.is_expanded else _pack_direct
     model = pack(gaussians, gaussians.means - plan.origin, offsets - highest, panels, dtype)
-    return PackedModel(model, highest - n_features * _LOG_ROOT_TWO_PI)
+    if plan.has_gaps:
+        model = _allowing_gaps(model, gaussians)
+    return PackedModel(model, highest - n_features * LOG_ROOT_TWO_PI)
 
 
 def _pack_direct(
@@ -92,6 +95,16 @@ def _pack_direct(
         )
     panels = panels.repeat(count, axis=0) if gaussians.kind.is_shared else panels
     return FullModel(packed_offsets, padded(means, n_rows, dtype), panels)
+
+
+def _allowing_gaps(model: Any, gaussians: Gaussians) -> Any:
+    kind, shape = gaussians.kind, gaussians.means.shape
+    if kind.has_matrices:
+        return GappyFullModel(
+            model, np.array(kind.as_matrices(kind.square(gaussians.factors), *shape), order="C")
+        )
+    absent = 2 * (np.log(kind.diagonals(gaussians.factors)) - LOG_ROOT_TWO_PI)
+    return GappyDiagonalModel(model, np.array(np.broadcast_to(absent, shape), order="C"))
 
 
 def _pack_expanded(

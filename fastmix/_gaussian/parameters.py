@@ -18,6 +18,18 @@ class Gaussians(NamedTuple):
     covariances: Array
     factors: Array
 
+    def log_root_determinants(self) -> Array:
+        """Of the precisions: one number for each component, or one for all."""
+        diagonals = self.kind.diagonals(self.factors)
+        return np.log(diagonals).sum(axis=1) * (self.means.shape[1] // diagonals.shape[1])
+
+
+def as_means(means: Any, name: str) -> Array:
+    means = as_parameter(means, name)
+    if means.ndim != 2 or not means.size:
+        raise ValueError(f"{name} should be (n_components, n_features), but is {means.shape}.")
+    return means
+
 
 def as_mixing_weights(weights: Any, name: str, n_components: int) -> Array:
     weights = as_parameter(weights, name, (n_components,))

@@ -24,6 +24,7 @@ class Plan(NamedTuple):
 
     origin: Array
     is_expanded: bool
+    has_gaps: bool = False  # whether NaN marks a missing cell
 
     @property
     def is_careful(self) -> bool:
@@ -33,6 +34,10 @@ class Plan(NamedTuple):
 def careful_plan(n_features: int) -> Plan:
     """Direct float64 differences from each mean: right for any model."""
     return Plan(np.zeros(n_features), is_expanded=False)
+
+
+def gappy_plan(n_features: int) -> Plan:
+    return careful_plan(n_features)._replace(has_gaps=True)
 
 
 def fastest_plan(kind: CovarianceType, means: Array, dtype: np.dtype) -> Plan:
@@ -97,6 +102,8 @@ def choose_plan(gaussians: Gaussians, dtype: np.dtype) -> Plan:
 
 def plan_after(used: Plan, gaussians: Gaussians, dtype: np.dtype) -> Plan | None:
     """The plan for Gaussians that a pass produced, or None if `used` was too coarse for them."""
+    if used.has_gaps:
+        return used
     if not used.is_careful:
         strain = _strain(gaussians, used.origin)
         if not strain.allows(used, _LENIENCY):

@@ -18,10 +18,11 @@ from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan
 from fastmix._gaussian.sums import most_parts, read_sums, zero_sums
 from fastmix._kernels.gaussian import passes
+from fastmix._kernels.gaussian.gaps import GappyDiagonalSums, GappyFullSums
 
 # A responsibility below exp(this) of a row's largest cannot change a sum, and is left out.
 _NEGLIGIBLE = {FLOAT32: -25.0, FLOAT64: -45.0}
-_NO_LABELS = read_only(np.empty(0, np.int32))
+NO_LABELS = read_only(np.empty(0, np.int32))
 
 
 class Summary(NamedTuple):
@@ -52,8 +53,13 @@ def _expect_block(
 ) -> Summary:
     division, data, work, sums = _prepare(block, gaussians.kind, plan, references, n_jobs)
     cutoff, scores = _NEGLIGIBLE[plan.origin.dtype], np.empty(division.n_parts)
+    target = sums
+    if plan.has_gaps:
+        target = (GappyFullSums if gaussians.kind.has_matrices else GappyDiagonalSums)(
+            sums, packed.model
+        )
     passes.expect_and_sum(
-        division, data, packed.model, labels[block.span], cutoff, work, sums, scores
+        division, data, packed.model, labels[block.span], cutoff, work, target, scores
     )
     score = float(scores.sum())
     if not math.isfinite(score):
@@ -65,7 +71,7 @@ def _expect_block(
 
 
 def expected(
-    gaussians: Gaussians, log_weights: Array | float, n_jobs: int | None, labels: Array = _NO_LABELS
+    gaussians: Gaussians, log_weights: Array | float, n_jobs: int | None, labels: Array = NO_LABELS
 ) -> Summariser:
     """Summarise rows under the responsibilities of a mixture."""
 

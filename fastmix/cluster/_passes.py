@@ -77,7 +77,7 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
     squares = np.empty((block.n_rows, centres.norms.shape[1]))
     cost = squares.shape[1] * (1 + (block.X.starts[-1] - block.X.starts[0]) / block.n_rows)
     measure_all(split(block.n_rows, cost, n_jobs), block.X, centres, squares)
-    return squares[:, : centres.count]
+    return squares[:, : centres.n_centres]
 
 
 def frame_for(source: RowSource) -> Frame:
@@ -102,7 +102,8 @@ class Passes(NamedTuple):
     @classmethod
     def prepare(cls, source: RowSource, centres: Array, frame: Frame) -> "Passes":
         count, n_features = centres.shape
-        exact, screen = read_only(centres, np.float64), FloatPanels
+        exact = read_only(centres, np.float64)
+        screen: type = FloatPanels
         packed: Any
         if source.is_sparse:
             packed, cost = (

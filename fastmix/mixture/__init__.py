@@ -1,5 +1,7 @@
 """Gaussian mixtures."""
 
+from fastmix.mixture._bayesian import BayesianGaussianMixture
 from fastmix.mixture._gaussian_mixture import GaussianMixture
+from fastmix.mixture._search import GaussianMixtureSearch
 
-__all__ = ["GaussianMixture"]
+__all__ = ["BayesianGaussianMixture", "GaussianMixture", "GaussianMixtureSearch"]

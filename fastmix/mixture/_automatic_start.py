@@ -9,46 +9,65 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.sources import RowSource
-from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import SPHERICAL
 from fastmix._gaussian.factors import NotPositiveDefiniteError
-from fastmix._gaussian.moments import Moments
-from fastmix.cluster._assignment import nearest_centres
 from fastmix.cluster._lloyd import run_lloyd
 from fastmix.cluster._seeding import choose_seeds
-from fastmix.mixture._columns import Columns, standardise
-from fastmix.mixture._diagnosis import find_collapsed
+from fastmix.mixture._diagnosis import find_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._loop import accelerated_steps, run_em
+from fastmix.mixture._missing import completions
 from fastmix.mixture._small_clusters import propose_small_cluster
 from fastmix.mixture._starts import partition
 from fastmix.mixture._views import views_of
 
 _SAMPLE_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY = 2048, 128, 6
-_MIN_CANDIDATES, _MAX_CANDIDATES = 2, 6
-_LLOYD_STEPS, _LLOYD_TOL = 10, 1e-3
-_SHORT_STEPS, _SHORT_TOL = 6, 5e-4
+# More rows make the final run dearer, and so make more candidates worth their cost.
+_FEWEST_CANDIDATES, _MOST_CANDIDATES, _SAMPLES_PER_CANDIDATE = 3, 12, 4
+_FEW_ROWS = 256  # that it costs little to sort
+_LLOYD_STEPS, _LLOYD_TOL = 8, 3e-3
+_SHORT_STEPS, _SHORT_TOL = 6, 3e-3
+_FINALISTS, _FINAL_STEPS = 4, 30
 _SAME = 1e-3  # per row: candidates this close have found one optimum, and the earlier one wins
 
 
 class Candidate(NamedTuple):
     mixture: Mixture
     bound: float
+    optimism: float
     is_sound: bool  # no component has collapsed
 
     def beats(self, other: "Candidate") -> bool:
-        return (self.is_sound, self.bound - _SAME) > (other.is_sound, other.bound)
+        return (self.is_sound, self.bound - self.optimism - _SAME) > (
+            other.is_sound,
+            other.bound - other.optimism,
+        )
 
 
-def _try(problem: Problem, columns: Columns, start: Callable[[], Mixture]) -> Candidate | None:
+def _optimism(problem: Problem, mixture: Mixture) -> float:
+    """How much components with few rows flatter the bound: AICc's addition to AIC, per row."""
+    kind, n_rows, n_features = (
+        problem.kind,
+        problem.source.n_observations,
+        problem.source.n_features,
+    )
+    if kind.is_shared or problem.is_regularised:
+        return 0.0
+    needed = 2 + (n_features if kind.has_matrices else 1)
+    shares = np.minimum(needed / np.maximum(mixture.moments.mass * n_rows - needed, 1), 4)
+    return float((kind.n_parameters(1, n_features) + n_features) * shares.sum() / n_rows)
+
+
+def _try(
+    problem: Problem, start: Callable[[], Mixture], n_steps: int = _SHORT_STEPS
+) -> Candidate | None:
     """None if a fixed floor cannot keep the candidate's covariances positive definite."""
     try:
         mixture = start()
-        run = run_em(accelerated_steps(problem, mixture, _SHORT_TOL), mixture, _SHORT_STEPS)
+        run = run_em(accelerated_steps(problem, mixture, _SHORT_TOL / n_steps), mixture, n_steps)
     except NotPositiveDefiniteError:
         return None
-    is_sound = not find_collapsed(problem, run.mixture, columns).any()
-    return Candidate(run.mixture, run.bound, is_sound)
+    is_sound = not find_collapsed(problem, run.mixture).any()
+    return Candidate(run.mixture, run.bound, _optimism(problem, run.mixture), is_sound)
 
 
 def _from_kmeans(
@@ -59,78 +78,93 @@ def _from_kmeans(
     return partition(problem, run_lloyd(view, seeds, _LLOYD_STEPS, tolerance).all_labels(), count)
 
 
+def _placed(ranked: list[Candidate], candidate: Candidate) -> list[Candidate]:
+    place = next((i for i, other in enumerate(ranked) if candidate.beats(other)), len(ranked))
+    return [*ranked[:place], candidate, *ranked[place:]]
+
+
 def _candidates(
-    problem: Problem, columns: Columns, count: int, rng: np.random.RandomState
+    problem: Problem, count: int, most: int, rng: np.random.RandomState
 ) -> list[Candidate]:
     """The best first. Two that agree on the best so far end the search."""
     ranked: list[Candidate] = []
-    for view in itertools.islice(views_of(problem.source, problem.kind), _MAX_CANDIDATES):
-        candidate = _try(
-            problem, columns, functools.partial(_from_kmeans, problem, view, count, rng)
-        )
+    for view in itertools.islice(views_of(problem.source, problem.kind), most):
+        candidate = _try(problem, functools.partial(_from_kmeans, problem, view, count, rng))
         if candidate is None:
             continue
-        place = next((i for i, other in enumerate(ranked) if candidate.beats(other)), len(ranked))
-        ranked.insert(place, candidate)
-        if place and candidate.is_sound and not ranked[0].beats(candidate):
+        ranked = _placed(ranked, candidate)
+        if ranked[0] is not candidate and candidate.is_sound and not ranked[0].beats(candidate):
             break
     return ranked
 
 
-def _with_small_clusters(
-    problem: Problem, sample: RowSource, columns: Columns, mixture: Mixture
-) -> Mixture:
+def _raced(problem: Problem, starts: list[Mixture]) -> list[Candidate]:
+    """The best first, after longer runs."""
+    runs = (
+        _try(problem, functools.partial(problem.build, start.moments), _FINAL_STEPS)
+        for start in starts
+    )
+    return functools.reduce(_placed, filter(None, runs), [])
+
+
+def _with_small_clusters(problem: Problem, sample: RowSource, best: Candidate) -> Mixture:
     """Move spare components to groups of rows that the mixture fits badly, while that helps."""
-    count = len(mixture.weights)
+    mixture, is_sound, count = best.mixture, best.is_sound, len(best.mixture.weights)
     for _ in range(count - 1):
         proposal = propose_small_cluster(problem, sample, mixture)
         if proposal is None:
             break
         trial = replace(problem, source=proposal.rows)
-        # The group is known to be large enough, but its rows stand for fewer than the others do.
-        moved = _try(trial, columns, functools.partial(partition, trial, proposal.labels, count))
-        unmoved = _try(trial, columns, functools.partial(trial.build, mixture.moments))
-        if not (moved and moved.is_sound and (not unmoved or moved.bound > unmoved.bound)):
+        moved = _try(trial, functools.partial(partition, trial, proposal.labels, count))
+        unmoved = _try(trial, functools.partial(trial.build, mixture.moments))
+        if not (
+            moved and moved.is_sound and (not (unmoved and is_sound) or moved.bound > unmoved.bound)
+        ):
             break
-        mixture = moved.mixture
+        mixture, is_sound = moved.mixture, True
     return mixture
 
 
-def automatic_starts(
-    problem: Problem, columns: Columns, count: int, rng: np.random.RandomState
-) -> list[Mixture]:
+def sample_rows_for(count: int, n_features: int) -> int:
+    """How many rows are enough to choose a start from."""
+    return max(_SAMPLE_ROWS, count * max(_ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY * n_features))
+
+
+def _distinct(source: RowSource) -> RowSource:
+    """Sorted, with copies merged: the start is the same in any order, weighted or repeated."""
+    rows = source.whole()
+    order = np.lexsort(rows.X.T)
+    X = rows.X[order]
+    firsts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
+    weights = np.add.reduceat(rows.all_weights()[order], firsts) * source.weight_unit
+    merged = RowSource(X[firsts], weights, source.n_jobs)
+    merged.n_observations = source.n_observations
+    return merged
+
+
+def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -> list[Mixture]:
     """The best start, then others to fall back on if it collapses on the way to convergence."""
-    per_component = max(_ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY * problem.source.n_features)
-    sample = problem.source.sample(max(_SAMPLE_ROWS, count * per_component), rng)
+    sample = problem.source.sample(sample_rows_for(count, problem.source.n_features), rng)
     sample.whole().check_finite()
+    if sample.n_rows <= _FEW_ROWS and not sample.has_gaps:
+        sample = _distinct(sample)
     on_sample = replace(problem, source=sample)
+    if problem.source.has_gaps:
+        completed = [
+            replace(problem, source=rows)
+            for rows in completions(sample, profile_of(problem), count)
+        ]
+        starts = [automatic_starts(each, count, rng)[0] for each in completed]
+        return [candidate.mixture for candidate in _raced(on_sample, starts)] or starts
     if count == 1:
         return [partition(on_sample, np.zeros(sample.n_rows, np.int32), 1)]
-    ranked = _candidates(on_sample, columns, count, rng)
+    affordable = problem.source.n_rows // (_SAMPLES_PER_CANDIDATE * sample.n_rows)
+    ranked = _candidates(
+        on_sample, count, min(_FEWEST_CANDIDATES + affordable, _MOST_CANDIDATES), rng
+    )
+    if affordable and len(ranked) > _FINALISTS:  # a short run says little where optima are many
+        ranked = _raced(on_sample, [entry.mixture for entry in ranked[:_FINALISTS]]) or ranked
     if not ranked:  # let the error that they all met come out
         return [_from_kmeans(on_sample, next(views_of(sample, problem.kind)), count, rng)]
-    best = _with_small_clusters(problem, sample, columns, ranked[0].mixture)
+    best = _with_small_clusters(problem, sample, ranked[0])
     return [best, *(candidate.mixture for candidate in ranked[1:] if candidate.is_sound)]
-
-
-def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mixture:
-    """Weights and covariances from the rows nearest each of the caller's means."""
-    rows = problem.source.for_seeding(rng)
-    rows.whole().check_finite()
-    deviations = standardise(rows.preview().X.astype(np.float64))[1]
-    scales = np.where(deviations > 0, deviations, 1) if problem.kind is not SPHERICAL else 1
-    centres = (means - means[0]) / scales
-    labels = np.concatenate(
-        [
-            nearest_centres(np.nan_to_num((block.X - means[0]) / scales), centres, rows.n_jobs)
-            for block in rows.blocks(1)
-        ]
-    )
-    found = replace(problem, source=rows).from_labels(labels, means)
-    # A mean that no row is nearest to needs some weight and width to compete with.
-    mass, _, covariances = found.moments
-    is_empty = mass * rows.n_rows < 2
-    if not problem.kind.is_shared:
-        covariances[is_empty] = problem.kind.pooled(covariances, mass)
-    mass = np.maximum(mass, is_empty / rows.n_rows)
-    return problem.build(Moments(mass / mass.sum(), means, covariances))

@@ -21,15 +21,15 @@ _FLAT_LOCALLY = 1e-6
 
 
 class Columns(NamedTuple):
+    middles: Array
     scales: Array  # about the width of a cluster: outliers and gaps between clusters do not count
     steps: Array  # of the rounding, or 0
     is_constant: Array
     is_dependent: Array  # a linear function of earlier columns
 
 
-def _sorted_gaps(rows: Array) -> Array:
+def _sorted_gaps(values: Array) -> Array:
     """Each column's gaps between distinct values, in order, with NaN after them."""
-    values = np.sort(rows.T, axis=1)
     gaps = values[:, 1:] - values[:, :-1]
     gaps[~(gaps > 4 * np.finfo(np.float64).eps * np.abs(values[:, 1:]))] = np.nan
     return np.sort(gaps, axis=1)
@@ -67,6 +67,10 @@ def standardise(rows: Array) -> tuple[Array, Array]:
     return centred / np.where(deviations > 0, deviations, 1), deviations * ranges
 
 
+def _least(a: Array, b: Array) -> Array:
+    return np.fmin(a, b)
+
+
 def _extremes(columns: Array, block: RowBlock) -> Array:
     values = block.X[:, columns]
     return np.stack([np.fmin.reduce(values, axis=0), -np.fmax.reduce(values, axis=0)])
@@ -77,19 +81,23 @@ def profile_columns(source: RowSource, *, find_dependent: bool) -> Columns:
     sample = source.preview(_PROFILE_ROWS)
     sample.check_finite()
     rows = sample.X.astype(np.float64)
-    gaps = _sorted_gaps(np.vstack([rows, rows[:1]]))
+    values = np.sort(np.vstack([rows, rows[:1]]).T, axis=1)  # one more, so that there is a gap
+    middles, gaps = (
+        values[np.arange(len(values)), ((values == values).sum(axis=1) - 1) // 2],
+        _sorted_gaps(values),
+    )
     n_gaps = (gaps == gaps).sum(axis=1)
     scales = gaps[np.arange(len(gaps)), (n_gaps - 1) // 2] * n_gaps
     is_constant = n_gaps == 0
     if is_constant.any():  # only all the rows can tell
         flat = np.flatnonzero(is_constant)
-        lowest, minus_highest = source.reduce(
-            functools.partial(_extremes, flat), np.fmin, 1
-        ).astype(float)
+        extremes = source.reduce(functools.partial(_extremes, flat), _least, 1)
+        lowest, minus_highest = extremes.astype(np.float64)
+        middles[flat] = lowest
         is_constant[flat] = lowest == -minus_highest
         sizes = np.where(is_constant[flat], np.abs(lowest), -minus_highest - lowest)
         scales[flat] = np.where(sizes > 0, sizes, 1)
     is_dependent = np.zeros(len(gaps), bool)
     if find_dependent and 1 < len(gaps) < len(rows):
         is_dependent = _dependent_columns(rows, scales, source.n_jobs)
-    return Columns(scales, _rounding_steps(gaps, n_gaps), is_constant, is_dependent)
+    return Columns(middles, scales, _rounding_steps(gaps, n_gaps), is_constant, is_dependent)

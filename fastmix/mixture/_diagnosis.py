@@ -1,9 +1,12 @@
 """Finding and explaining what is degenerate about a fit."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import SPHERICAL, CovarianceType
 from fastmix._gaussian.factors import NotPositiveDefiniteError
@@ -15,13 +18,19 @@ _WELL_FILLED = 10  # rows, at the least
 _LISTED = 8
 
 
-def floor_directions(problem: Problem, gaussians: Gaussians, columns: Columns) -> Array:
+def profile_of(problem: Problem) -> Columns:
+    assert problem.columns, "only automatic settings and searches look for degeneracy"
+    return problem.columns
+
+
+def floor_directions(problem: Problem, gaussians: Gaussians) -> Array:
     """In about how many directions each component's width is the floor's, and the data's is not."""
     kind, (count, n_features) = gaussians.kind, gaussians.means.shape
     loads = problem.floor.under(kind.diagonals(gaussians.covariances))
     loads = np.broadcast_to(
         loads * kind.precision_diagonals(gaussians.factors), (count, n_features)
     )
+    columns = profile_of(problem)
     n_flat = columns.is_constant.sum() + columns.is_dependent.sum() * kind.has_matrices
     return loads.sum(axis=1) - n_flat * (kind is not SPHERICAL)
 
@@ -31,17 +40,17 @@ def rows_needed(kind: CovarianceType, n_features: int) -> int:
     return max(_WELL_FILLED, 2 * (n_features + 1) * kind.has_matrices)
 
 
-def find_collapsed(problem: Problem, mixture: Mixture, columns: Columns) -> Array:
+def find_collapsed(problem: Problem, mixture: Mixture) -> Array:
     """Spikes: components with too few rows for their covariance, and as narrow as the floor."""
     kind, source = problem.kind, problem.source
-    rows = mixture.moments.mass * max(source.n_rows, source.total_weight)
+    rows = mixture.moments.mass * source.n_observations
     spare_rows = rows.sum() - len(rows) + 1 if kind.is_shared else rows
     is_small = (spare_rows < rows_needed(kind, source.n_features)) & ~problem.is_starved(
         mixture.moments
     )
     if not is_small.any():
         return is_small
-    return is_small & (floor_directions(problem, mixture.gaussians, columns) > 0.5)
+    return is_small & (floor_directions(problem, mixture.gaussians) > 0.5)
 
 
 def _listing(noun: str, mask: Array, names: Any = None) -> str:
@@ -50,16 +59,17 @@ def _listing(noun: str, mask: Array, names: Any = None) -> str:
     return f"{noun}{'s' * (len(labels) > 1)} {', '.join(labels[:_LISTED])}{more}"
 
 
-def degeneracies(problem: Problem, mixture: Mixture, columns: Columns, names: Any) -> list[str]:
+def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
     """A sentence for each kind of degeneracy, with its likely cause."""
     collapsed, starved = (
-        find_collapsed(problem, mixture, columns),
+        find_collapsed(problem, mixture),
         problem.is_starved(mixture.moments),
     )
+    columns = profile_of(problem)
     n_varying = problem.source.n_features - columns.is_constant.sum() - columns.is_dependent.sum()
     on_a_point = np.zeros(len(starved), bool)
     if n_varying and not columns.steps.any():  # on rounded columns, one value is a fair cluster
-        on_a_point = floor_directions(problem, mixture.gaussians, columns) > n_varying - 0.1
+        on_a_point = floor_directions(problem, mixture.gaussians) > n_varying - 0.1
     findings = [
         ("column", columns.is_constant, "constant"),
         (
@@ -80,20 +90,26 @@ def degeneracies(problem: Problem, mixture: Mixture, columns: Columns, names: An
         ),
     ]
     return [
-        f"{_listing(noun, mask, names if noun == 'column' else None)}: {cause}"
+        f"{_listing(noun, mask, names if noun == 'column' else None)} ({cause})"
         for noun, mask, cause in findings
         if mask.any()
     ]
 
 
-def explain(error: NotPositiveDefiniteError, kind: CovarianceType) -> ValueError:
-    owner = (
-        "the shared covariance"
-        if kind.is_shared
-        else f"the covariance of component {error.component}"
-    )
-    return ValueError(
-        f"Fitting failed: {owner} is not positive definite at column {error.feature}. The column "
-        "may be constant, follow from others or overflow, or the component may have too few rows. "
-        "Raise reg_covar, lower n_components or rescale X."
-    )
+@contextlib.contextmanager
+def explained_failure(problem: Problem) -> Iterator[None]:
+    """Turn a failed factorisation into an error that names its cause."""
+    try:
+        yield
+    except NotPositiveDefiniteError as error:
+        problem.source.reduce(RowBlock.check_finite, lambda *_: None, 1)
+        owner = (
+            "shared covariance"
+            if problem.kind.is_shared
+            else f"covariance of component {error.component}"
+        )
+        raise ValueError(
+            f"Fitting failed: the {owner} is not positive definite at column {error.feature}. The "
+            "column may be constant, follow from others or overflow, or the component may have too "
+            'few rows. Use reg_covar="auto" or a higher number, lower n_components, or rescale X.'
+        ) from None

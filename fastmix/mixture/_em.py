@@ -1,7 +1,7 @@
 """One EM step."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from fastmix._gaussian.estimation import estimate
 from fastmix._gaussian.evaluation import log_of
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
-from fastmix._gaussian.plan import Plan, choose_plan, fastest_plan
+from fastmix._gaussian.plan import Plan, choose_plan, fastest_plan, gappy_plan
 from fastmix._gaussian.summary import Summariser, expected, labelled
+from fastmix.mixture._columns import Columns
 from fastmix.mixture._floors import Floor
+from fastmix.mixture._given import Given
 
 # Keeps a starved component's weight positive, as in scikit-learn.
 _LEAST_MASS = 10 * np.finfo(np.float64).eps
 # With less of a row than this, a component has lost all its rows.
 _STARVED = 1e-10
+_NOTHING = Given()
 
 
 class Mixture(NamedTuple):
@@ -37,25 +40,44 @@ class Problem:
     source: RowSource
     kind: CovarianceType
     floor: Floor
+    columns: Columns | None = None
+    held: Given = _NOTHING  # parameters that are not fitted
+    is_regularised: ClassVar[bool] = False  # by a prior, so few rows cannot flatter a component
+
+    @property
+    def bound_unit(self) -> float:
+        """What users see of the bound, over its value per row."""
+        return 1.0
+
+    def absorb(self, moments: Moments) -> Moments:
+        """From the moments of a pass to those that the next mixture is made from."""
+        return Moments(moments.mass / moments.mass.sum(), *moments[1:])
 
     def is_starved(self, moments: Moments) -> Array:
         return moments.mass < _STARVED / self.source.n_rows
 
     def gaussians_for(self, moments: Moments, previous: Gaussians | None) -> Gaussians:
         """A component that has lost its rows stays as it was."""
-        kind, means = self.kind, moments.means
-        covariances, factors = self.floor.apply(kind, moments.covariances, self.source.n_jobs)
+        kind, (mass, means, raw), held = self.kind, moments, self.held
+        if held.means is not None:
+            raw, means = raw + kind.outer(means - held.means, mass, mass), held.means
+        if held.spread:
+            covariances, factors = held.spread.covariances, held.spread.factors
+        else:
+            covariances, factors = self.floor.limit(
+                kind, self.floor.add(kind, raw), self.source.n_jobs
+            )
         if previous is not None and (starved := self.is_starved(moments)).any():
             means = np.where(starved[:, None], previous.means, means)
-            if not kind.is_shared:
+            if not (kind.is_shared or held.spread):
                 covariances[starved] = previous.covariances[starved]
                 factors[starved] = previous.factors[starved]
         return Gaussians(kind, means, covariances, factors)
 
     def weights_for(self, moments: Moments) -> tuple[Array, Array]:
         """The mixing weights, and `Mixture.log_weights`."""
-        weights = moments.mass + _LEAST_MASS / self.source.n_rows
-        return weights, np.log(weights)
+        weights = self.held.weights_or(moments.mass + _LEAST_MASS / self.source.n_rows)
+        return weights, log_of(weights)
 
     def bound(self, before: Mixture, mean_score: float, after: Mixture) -> float:
         """What a step from `before` to `after` reports, and EM raises: per row."""
@@ -76,14 +98,11 @@ class Problem:
     def _after_pass(
         self, summariser: Summariser, plan: Plan, references: Array, previous: Gaussians | None
     ) -> tuple[float, Mixture]:
-        def in_shares(moments: Moments) -> Moments:
-            return Moments(moments.mass / moments.mass.sum(), *moments[1:])
-
         def fit(moments: Moments) -> Gaussians:
-            return self.gaussians_for(in_shares(moments), previous)
+            return self.gaussians_for(self.absorb(moments), previous)
 
         found = estimate(self.source, self.kind, summariser, plan, references, fit)
-        moments = in_shares(found.moments)
+        moments = self.absorb(found.moments)
         after = Mixture(*self.weights_for(moments), found.gaussians, found.plan, moments)
         return found.score / self.source.n_rows, after
 
@@ -91,7 +110,8 @@ class Problem:
         """The bound, and the mixture after one step."""
         old = mixture.gaussians
         summariser = expected(old, mixture.log_weights, self.source.n_jobs)
-        mean_score, after = self._after_pass(summariser, mixture.plan, old.means, old)
+        plan = gappy_plan(self.source.n_features) if self.source.has_gaps else mixture.plan
+        mean_score, after = self._after_pass(summariser, plan, old.means, old)
         return self.bound(mixture, mean_score, after), after
 
     def from_labels(self, labels: Array, references: Array) -> Mixture:

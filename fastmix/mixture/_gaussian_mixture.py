@@ -1,24 +1,85 @@
 """The GaussianMixture estimator."""
 
 import math
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
+import sklearn.mixture
 from numpy.typing import ArrayLike
 
 from fastmix._data.checks import as_parameter, is_auto
-from fastmix._data.sources import RowSource
-from fastmix._gaussian.covariance import CovarianceType, covariance_type
-from fastmix._gaussian.parameters import as_mixing_weights, from_precisions
-from fastmix.mixture._automatic_start import start_near
-from fastmix.mixture._columns import Columns
+from fastmix._data.estimator import atomic
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import covariance_type
+from fastmix._gaussian.parameters import as_means, as_mixing_weights, from_covariances
+from fastmix.mixture import _conditioning
+from fastmix.mixture._conditioning import Parameters
+from fastmix.mixture._conversion import convert
+from fastmix.mixture._diagnosis import explained_failure
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
 from fastmix.mixture._floors import Floor
+from fastmix.mixture._given import Given, fixed_names, read_given
+from fastmix.mixture._missing import mixture_source, names_missing_option
+from fastmix.mixture._starts import start_near
+from fastmix.mixture._streaming import Stream, keep_young_rows, step_on_chunk
 
 
 class GaussianMixture(EMEstimator):
-    """Gaussian mixture."""
+    """A Gaussian mixture, fitted by EM.
+
+    A number or one of scikit-learn's strings for `tol`, `reg_covar` and `init_params` means exactly
+    what it does there.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    tol : "auto" or float, default="auto"
+        "auto" accelerates EM, and stops when little is left to gain. A number stops plain EM once
+        the mean log-likelihood changes by less.
+    reg_covar : "auto" or float, default="auto"
+        "auto" is a floor in the data's own units. A number is added to every variance.
+    max_iter : int, default=1000
+        The most passes over the rows.
+    n_init : int, default=1
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
+        "auto" compares several k-means starts by their likelihood on a sample.
+    weights_init : array-like of shape (n_components,), optional
+    means_init : array-like of shape (n_components, n_features), optional
+    precisions_init : array-like, optional
+        In the shape of `covariances_`.
+    random_state : int or RandomState, optional
+    warm_start : bool, default=False
+        Go on from the fitted attributes, if there are any.
+    verbose : int, default=0
+        1 shows a progress bar.
+    verbose_interval : int, default=10
+        Iterations between updates of the log-likelihood beside the bar.
+    missing : {"error", "marginalize"}, default="error"
+        "marginalize" takes NaN cells as missing at random, in fitting and scoring alike.
+    fixed : str or sequence of {"weights", "means", "covariances"}, default=()
+        These stay at `weights_init`, `means_init` or `precisions_init`.
+    n_jobs : int, optional
+        Threads. None uses all usable cores, and -2 all but one. Results do not depend on it.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+    means_ : ndarray of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        Of shape (n_components, n_features, n_features) for "full", (n_features, n_features) for
+        "tied", (n_components, n_features) for "diag" and (n_components,) for "spherical". All
+        parameters are float64.
+    converged_ : bool
+    n_iter_ : int
+    lower_bound_ : float
+    lower_bounds_ : list of float
+        The mean log-likelihood before the last iteration, and before each.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,), if X had column names
+    """
 
     __module__ = "fastmix.mixture"
 
@@ -39,6 +100,8 @@ class GaussianMixture(EMEstimator):
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
+        missing: str = "error",
+        fixed: Any = (),
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
@@ -55,57 +118,156 @@ class GaussianMixture(EMEstimator):
         self.warm_start = warm_start
         self.verbose = verbose
         self.verbose_interval = verbose_interval
+        self.missing = missing
+        self.fixed = fixed
         self.n_jobs = n_jobs
 
-    def _problem(self, source: RowSource, kind: CovarianceType, floor: Floor) -> Problem:
-        return Problem(source, kind, floor)
-
-    def _starts(
-        self, problem: Problem, columns: Columns | None, rng: np.random.RandomState
-    ) -> list[Mixture]:
+    def _given(self, problem: Problem) -> Given:
         shape = self.n_components, problem.source.n_features
-        weights = means = spread = None
-        if self.weights_init is not None:
-            weights = as_mixing_weights(self.weights_init, "weights_init", self.n_components)
-        if self.means_init is not None:
-            means = as_parameter(self.means_init, "means_init", shape)
-        if self.precisions_init is not None:
-            spread = from_precisions(
-                problem.kind, np.zeros(shape), self.precisions_init, "precisions_init", self.n_jobs
-            )
-        if weights is not None and means is not None and spread:
-            return [problem.given(weights, spread._replace(means=means))]
-        if means is not None and is_auto(self.init_params):
-            found = [start_near(problem, means, rng)]
+        return read_given(
+            problem.kind,
+            shape,
+            self.weights_init,
+            self.means_init,
+            self.precisions_init,
+            self.n_jobs,
+        )
+
+    def _specialise(self, problem: Problem) -> Problem:
+        return replace(problem, held=self._given(problem).only(self.fixed))
+
+    def _starts(self, problem: Problem, rng: np.random.RandomState) -> list[Mixture]:
+        given = self._given(problem)
+        if given.weights is not None and given.means is not None and given.spread:
+            return [problem.given(given.weights, given.spread._replace(means=given.means))]
+        if given.means is not None and is_auto(self.init_params):
+            found = [start_near(problem, given.means, rng)]
         else:
-            found = super()._starts(problem, columns, rng)
-        if weights is None and means is None and not spread:
+            found = super()._starts(problem, rng)
+        if given.is_empty:
             return found
         return [
-            problem.given(
-                start.weights if weights is None else weights,
-                (spread or start.gaussians)._replace(
-                    means=start.gaussians.means if means is None else means
-                ),
-            )
+            problem.given(given.weights_or(start.weights), given.laid_over(start.gaussians))
             for start in found
         ]
 
-    def _resume(self, problem: Problem) -> Mixture:
-        gaussians = self._gaussians()
-        return problem.given(np.exp(self._log_weights(gaussians)), gaussians)
+    def _store(self, problem: Problem, mixture: Mixture) -> None:
+        super()._store(problem, mixture)
+        self._stream = Stream(problem.source.total_weight, tuple(problem.floor), None, 0)._asdict()
+
+    @atomic
+    @names_missing_option
+    def partial_fit(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more chunk of rows, by stepwise EM in constant memory.
+
+        Chunks should come in random order, and the first needs `n_components` rows. The first few
+        thousand rows are kept until they give a sound start. This also goes on from `fit`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+        """
+        self._check_parameters()
+        is_first = not hasattr(self, "means_")
+        chunk = mixture_source(
+            self._read_table(X, reset=is_first), sample_weight, self.missing, self.n_jobs
+        )
+        stream = Stream(**getattr(self, "_stream", {"weight": chunk.total_weight}))
+        reserve, to_fit = keep_young_rows(stream, chunk, self.n_components, is_first)
+        if to_fit:
+            self._fit_source(to_fit)
+            self._stream |= {"reserve": reserve, "n_fitted": to_fit.n_rows}
+            return self
+        problem = Problem(chunk, covariance_type(self.covariance_type), Floor(*stream.floor or ()))
+        problem = self._specialise(problem) if stream.floor else self._problem(chunk)
+        with explained_failure(problem):
+            self.lower_bound_, mixture = step_on_chunk(
+                problem, self._resume(problem), stream.weight
+            )
+        self._set_parameters(mixture.weights, mixture.gaussians)
+        self.lower_bounds_, self.n_iter_, self.converged_ = [self.lower_bound_], 1, False
+        weight = stream.weight + chunk.total_weight
+        self._stream = Stream(weight, tuple(problem.floor), reserve, stream.n_fitted)._asdict()
+        return self
 
     def _n_parameters(self) -> int:
         count, n_features = self._read_means().shape
-        spread = covariance_type(self.covariance_type).n_parameters(count, n_features)
-        return spread + count * n_features + count - 1
+        sizes = {
+            "weights": count - 1,
+            "means": count * n_features,
+            "covariances": covariance_type(self.covariance_type).n_parameters(count, n_features),
+        }
+        return sum(size for name, size in sizes.items() if name not in fixed_names(self.fixed))
 
     def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The Bayesian information criterion: lower is better. Weights count as rows."""
-        score, n_rows = self._mean_score(X, sample_weight)
-        return -2 * score * n_rows + self._n_parameters() * math.log(n_rows)
+        return self._evidence(X, sample_weight).criteria(self._n_parameters())["bic"]
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Akaike's information criterion: lower is better. Weights count as rows."""
-        score, n_rows = self._mean_score(X, sample_weight)
-        return -2 * score * n_rows + 2 * self._n_parameters()
+        return self._evidence(X, sample_weight).criteria(self._n_parameters())["aic"]
+
+    @classmethod
+    def from_parameters(
+        cls,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        covariance_type: str = "full",
+        **settings: Any,
+    ) -> Self:
+        """A fitted mixture with these parameters, in the shapes of the fitted attributes.
+
+        `settings` go to the constructor.
+        """
+        centres = as_means(means, "means")
+        model = cls(len(centres), covariance_type=covariance_type, **settings)
+        gaussians = from_covariances(model._kind(), centres, covariances, "covariances", None)
+        model._set_parameters(as_mixing_weights(weights, "weights", len(centres)), gaussians)
+        model.n_features_in_, model.converged_, model.n_iter_ = centres.shape[1], True, 0
+        model.lower_bound_, model.lower_bounds_ = -math.inf, []
+        return model
+
+    @classmethod
+    def from_sklearn(cls, model: Any) -> Self:
+        """A copy of a fitted `sklearn.mixture.GaussianMixture`, with its settings."""
+        if not isinstance(model, sklearn.mixture.GaussianMixture):
+            raise TypeError(f"model must be a sklearn.mixture.GaussianMixture, got {type(model)}.")
+        return convert(model, cls)
+
+    def to_sklearn(self) -> Any:
+        """A fitted `sklearn.mixture.GaussianMixture`. Its defaults take the place of "auto"."""
+        return convert(self, sklearn.mixture.GaussianMixture)
+
+    def _over_columns(self, parameters: Parameters, columns: Array) -> Self:
+        settings = {name: getattr(self, name) for name in ("random_state", "missing", "n_jobs")}
+        model = self.from_parameters(*parameters, self.covariance_type, **settings)
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_[columns]
+        return model
+
+    def _positions(self, columns: Any) -> Array:
+        names = getattr(self, "feature_names_in_", None)
+        return _conditioning.column_positions(columns, self._read_means().shape[1], names)
+
+    def marginal(self, columns: Any) -> Self:
+        """The fitted mixture over `columns` alone: positions, names or a Boolean mask."""
+        kept = self._positions(columns)
+        return self._over_columns(
+            _conditioning.marginal(self._kind(), self._parameters(), kept), kept
+        )
+
+    def condition(self, columns: Any, values: ArrayLike) -> Self:
+        """The fitted mixture over the other columns, given one value for each of `columns`."""
+        known, model = self._positions(columns), self._parameters()
+        rest = np.setdiff1d(np.arange(model.means.shape[1]), known)
+        if not len(rest):
+            raise ValueError("columns must leave at least one column for the result.")
+        given = as_parameter(values, "values", known.shape)
+        return self._over_columns(
+            _conditioning.conditional(self._kind(), model, known, given, rest), rest
+        )

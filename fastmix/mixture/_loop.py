@@ -5,18 +5,18 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from fastmix._data.progress import Advance, silent
-from fastmix._data.sources import RowSource
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
 from fastmix.mixture._em import Mixture, Problem
 
-# "auto" stops once this many more plain steps would add less than the larger of two allowances.
-_HORIZON, _TOTAL_ALLOWANCE, _ROW_ALLOWANCE = 100, 0.05, 1e-5
-_SAFETY = 3  # for gains that grow again, as they do near a saddle point
+# A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains tripled again as
+# they can near a saddle point. Being per row, it does not depend on the scale of the weights.
+AUTOMATIC_TOLERANCE = 1e-5 / (100 * 3)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
-_CAP_GROWTH = 4
-_SHORTEST_JUMP = 1.2  # in steps: a shorter one is not worth its pass
+_FAST = 0.05  # where gains shrink this fast, momentum would only overshoot
 
 
 class Step(NamedTuple):
@@ -45,12 +45,6 @@ def plain_steps(
         previous_bound = bound
 
 
-def automatic_tolerance(source: RowSource) -> float:
-    """The gain of one plain step, per row, below which little is left to gain."""
-    n_rows = max(source.n_rows, source.total_weight)  # small weights must not loosen it
-    return max(_TOTAL_ALLOWANCE / n_rows, _ROW_ALLOWANCE) / (_HORIZON * _SAFETY)
-
-
 def _difference(a: Moments, b: Moments) -> Moments:
     return Moments(a.mass - b.mass, a.means - b.means, a.covariances - b.covariances)
 
@@ -65,60 +59,41 @@ def _squared_length(change: Moments, at: Mixture) -> float:
     return float((weights * lengths + change.mass**2 / (weights + 1e-16)).sum())
 
 
-def _jump(
-    problem: Problem, start: Mixture, step: Moments, bend: Moments, length: float
-) -> Step | None:
-    """A step from SQUAREM's extrapolation, or None if that is no valid model."""
-    paths = zip(start.moments, step, bend, strict=True)
-    moments = Moments(
-        *(origin + 2 * length * first + length**2 * second for origin, first, second in paths)
-    )
-    starved = problem.is_starved(start.moments)
-    moments.mass[starved] = start.moments.mass[starved]
-    if not (moments.mass[~starved] > 0).all():
-        return None
+def _carried_on(
+    problem: Problem, mixture: Mixture, earlier: Mixture, momentum: float
+) -> Mixture | None:
+    """`mixture`, moved further away from `earlier`. None if that is no valid model."""
+    pairs = zip(mixture.moments, earlier.moments, strict=True)
+    mass, means, covariances = (now + momentum * (now - before) for now, before in pairs)
+    mass = np.maximum(mass, mixture.moments.mass / 4)  # a fading component must not block the rest
+    moments = Moments(mass / mass.sum(), means, covariances)
     try:
-        return Step(*problem.step(problem.build(moments, start.gaussians)), False)
+        return problem.build(moments, mixture.gaussians)
     except NotPositiveDefiniteError:
         return None
 
 
 def accelerated_steps(problem: Problem, mixture: Mixture, tolerance: float) -> Iterator[Step]:
-    """SQUAREM: two plain steps, then a jump along their curve, kept only if it does better."""
-    cap = float(_CAP_GROWTH)
+    """EM with Nesterov's momentum. An extrapolation is kept only if the plain step is no better."""
+    leap, streak, last_gain, last_bound = None, 0, 0.0, -math.inf
     while True:
-        start = mixture
-        bound, middle = problem.step(start)
-        step = _difference(middle.moments, start.moments)
-        first_gain = _squared_length(step, middle)
-        yield Step(bound, middle, first_gain < _NEGLIGIBLE * tolerance)
-        bound, mixture = problem.step(middle)
-        next_step = _difference(mixture.moments, middle.moments)
-        gain = _squared_length(next_step, middle)
-        yield Step(
-            bound,
-            mixture,
-            gain < tolerance and (gain < first_gain or gain < _NEGLIGIBLE * tolerance),
-        )
-
-        bend = _difference(next_step, step)
-        length, jump = (
-            min(math.sqrt(first_gain / (_squared_length(bend, middle) + 1e-300)), cap),
-            None,
-        )
-        was_capped = length == cap
-        while length >= _SHORTEST_JUMP and not (jump := _jump(problem, start, step, bend, length)):
-            length /= 2
-        if jump is None:
+        start = leap or mixture
+        try:
+            bound, after = problem.step(start)
+        except NotPositiveDefiniteError:
+            if leap is None:
+                raise
+            bound = -math.inf
+        # Half a step's squared length is what the plain step is sure to gain.
+        if leap and not bound >= last_bound + last_gain / 2:
+            leap, streak = None, 0
+            yield Step(last_bound, mixture, False)
             continue
-        if (
-            jump.bound >= bound + gain / 2
-        ):  # half the squared length is what the plain step is sure of
-            mixture, cap = jump.mixture, cap * _CAP_GROWTH if was_capped else cap
-            yield jump
-        else:
-            cap = max(2.0, length / _CAP_GROWTH)
-            yield Step(bound, mixture, False)
+        gain = _squared_length(_difference(after.moments, start.moments), after)
+        yield Step(bound, after, gain < min(tolerance, last_gain) or gain < _NEGLIGIBLE * tolerance)
+        streak = streak + 1 if gain > _FAST * last_gain > 0 else 0
+        leap = _carried_on(problem, after, mixture, streak / (streak + 2)) if streak else None
+        mixture, streak, last_gain, last_bound = after, streak if leap else 0, gain, bound
 
 
 def run_em(steps: Iterator[Step], start: Mixture, max_iter: int, advance: Advance = silent) -> Run:
@@ -129,3 +104,20 @@ def run_em(steps: Iterator[Step], start: Mixture, max_iter: int, advance: Advanc
         if is_converged:
             return Run(mixture, bounds, converged=True)
     return Run(mixture, bounds, converged=False)
+
+
+def run_from(
+    problem: Problem,
+    start: Mixture,
+    *,
+    tol: float | str,
+    max_iter: int,
+    advance: Advance,
+    previous_bound: float = -math.inf,
+) -> Run:
+    """Run with the meaning that the estimators give to `tol`."""
+    if isinstance(tol, str):
+        steps = accelerated_steps(problem, start, AUTOMATIC_TOLERANCE)
+    else:
+        steps = plain_steps(problem, start, tol / problem.bound_unit, previous_bound)
+    return run_em(steps, start, max_iter, advance)

@@ -1,20 +1,28 @@
 """What any fitted mixture can do with new rows."""
 
-import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
-from fastmix._data.checks import as_parameter, as_random_state, as_row_weights, check_integer
+from fastmix._data.checks import as_parameter, as_random_state, check_integer
 from fastmix._data.estimator import Estimator
-from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import covariance_type
+from fastmix._gaussian.covariance import CovarianceType, covariance_type
 from fastmix._gaussian.evaluation import evaluate, log_of
-from fastmix._gaussian.parameters import Gaussians, as_mixing_weights, from_factors
+from fastmix._gaussian.imputation import impute
+from fastmix._gaussian.parameters import (
+    Gaussians,
+    as_means,
+    as_mixing_weights,
+    from_covariances,
+    from_factors,
+)
 from fastmix._kernels.gaussian.passes import Output
+from fastmix.mixture._conditioning import Parameters
+from fastmix.mixture._criteria import Evidence, weigh_evidence
+from fastmix.mixture._missing import mixture_source, names_missing_option
 from fastmix.mixture._sampling import draw_samples
 
 
@@ -22,26 +30,40 @@ class MixtureModel(DensityMixin, Estimator):
     """Reads the fitted attributes on every call, so that values a user assigns take effect."""
 
     covariance_type: str
+    missing = "error"
     random_state: Any
     weights_: Array
     means_: Array
     covariances_: Array
     precisions_cholesky_: Array
 
+    def _kind(self) -> CovarianceType:
+        return covariance_type(self.covariance_type)
+
     def _read_means(self) -> Array:
         self._check_fitted("means_")
-        means = as_parameter(self.means_, "means_")
-        if means.ndim != 2 or not means.size:
-            raise ValueError(f"means_ should be (n_components, n_features), but is {means.shape}.")
-        return means
+        return as_means(self.means_, "means_")
 
     def _gaussians(self) -> Gaussians:
-        means, kind = self._read_means(), covariance_type(self.covariance_type)
+        means, covariances = self._read_means(), getattr(self, "covariances_", None)
         self._check_fitted("precisions_cholesky_")
-        covariances = getattr(self, "covariances_", None)
         return from_factors(
-            kind, means, self.precisions_cholesky_, "precisions_cholesky_", covariances
+            self._kind(), means, self.precisions_cholesky_, "precisions_cholesky_", covariances
         )
+
+    def _parameters(self) -> Parameters:
+        means = self._read_means()
+        covariances = from_covariances(
+            self._kind(), means, self.covariances_, "covariances_", self.n_jobs
+        ).covariances
+        return Parameters(
+            as_mixing_weights(self.weights_, "weights_", len(means)), means, covariances
+        )
+
+    def _set_parameters(self, weights: Array, gaussians: Gaussians) -> None:
+        self.weights_ = np.array(weights)
+        self.means_, self.covariances_, self.precisions_cholesky_ = map(np.array, gaussians[1:])
+        self.precisions_ = gaussians.kind.square(self.precisions_cholesky_)
 
     def _log_weights(self, gaussians: Gaussians) -> Array:
         weights = as_parameter(self.weights_, "weights_", gaussians.means.shape[:1])
@@ -57,10 +79,12 @@ class MixtureModel(DensityMixin, Estimator):
             )
         return table
 
+    @names_missing_option
     def _evaluate(self, X: ArrayLike, **wanted: bool) -> Output:
         gaussians = self._gaussians()
-        table = self._read_rows(X, gaussians)
-        return evaluate(table, gaussians, self._log_weights(gaussians), self.n_jobs, **wanted)
+        table, log_weights = self._read_rows(X, gaussians), self._log_weights(gaussians)
+        allows_nan = self.missing == "marginalize"
+        return evaluate(table, gaussians, log_weights, self.n_jobs, allows_nan=allows_nan, **wanted)
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable component of each row, of shape (n_samples,)."""
@@ -74,25 +98,25 @@ class MixtureModel(DensityMixin, Estimator):
         """The log-likelihood of each row, of shape (n_samples,)."""
         return self._evaluate(X, scores=True).scores
 
-    def _mean_score(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
-        """The weighted mean log-likelihood, and the total weight."""
-        gaussians, n_jobs = self._gaussians(), self.n_jobs
-        table, log_weights = self._read_rows(X, gaussians), self._log_weights(gaussians)
-        source = RowSource(table, as_row_weights(sample_weight, len(table)), n_jobs)
-
-        def total_score(block: RowBlock) -> float:
-            scores = evaluate(
-                block.X, gaussians, log_weights, n_jobs, scores=True, row_numbers=block.row_numbers
-            ).scores
-            return float(
-                (scores * block.weights if len(block.weights) else scores).sum(dtype=np.float64)
-            )
-
-        return source.reduce(total_score, operator.add, 1) / source.n_rows, source.total_weight
+    @names_missing_option
+    def _evidence(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Evidence:
+        gaussians = self._gaussians()
+        source = mixture_source(
+            self._read_rows(X, gaussians), sample_weight, self.missing, self.n_jobs
+        )
+        return weigh_evidence(source, gaussians, self._log_weights(gaussians))
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-likelihood of the rows. A weight of w counts as w rows. `y` is ignored."""
-        return self._mean_score(X, sample_weight)[0]
+        evidence = self._evidence(X, sample_weight)
+        return evidence.log_likelihood / evidence.n_rows
+
+    def impute(self, X: ArrayLike) -> Array:
+        """X as a new array, with each NaN replaced by its mean given the row's other cells."""
+        gaussians = self._gaussians()
+        return impute(
+            self._read_rows(X, gaussians), gaussians, self._log_weights(gaussians), self.n_jobs
+        )
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw independent rows from the mixture.
@@ -108,9 +132,12 @@ class MixtureModel(DensityMixin, Estimator):
         X : ndarray of shape (n_samples, n_features)
         components : ndarray of shape (n_samples,)
         """
-        means, kind = self._read_means(), covariance_type(self.covariance_type)
+        parameters = self._parameters()
         check_integer(n_samples, "n_samples", 1)
-        weights = as_mixing_weights(self.weights_, "weights_", len(means))
-        covariances = as_parameter(self.covariances_, "covariances_", kind.shape(*means.shape))
         rng = as_random_state(self.random_state if random_state is None else random_state)
-        return draw_samples(kind, weights, means, covariances, n_samples, rng)
+        return draw_samples(self._kind(), *parameters, n_samples, rng)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags

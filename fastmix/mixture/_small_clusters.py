@@ -50,9 +50,7 @@ def _scored(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> _Misfits:
         scores=True,
         row_numbers=block.row_numbers,
     ).scores
-    return _Misfits(
-        scores, block.X, block.weights if len(block.weights) else np.broadcast_to(1.0, len(scores))
-    )
+    return _Misfits(scores, block.X, block.all_weights())
 
 
 def _whitener(mixture: Mixture, n_jobs: int | None) -> Callable[[Array], Array]:

@@ -1,19 +1,32 @@
-"""scikit-learn's four ways to start a mixture."""
+"""Single starts for a mixture: scikit-learn's four, and one around given means."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import SPHERICAL
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.moments import Moments, merge
+from fastmix.cluster._assignment import nearest_centres
 from fastmix.cluster._lloyd import mean_variance, run_lloyd
 from fastmix.cluster._seeding import choose_seeds
+from fastmix.mixture._columns import standardise
 from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._missing import completions
 
 _KMEANS_MAX_ITER, _KMEANS_TOL = 300, 1e-4
 _CYCLES_PER_RANDOM_NUMBER = 2000  # overstated, to keep blocks of random responsibilities small
+
+
+def seeding_problem(problem: Problem, count: int, rng: np.random.RandomState) -> Problem:
+    """The problem on complete rows in memory."""
+    rows = problem.source.for_seeding(rng)
+    return replace(
+        problem, source=completions(rows, problem.columns, count)[-1] if problem.columns else rows
+    )
 
 
 def partition(problem: Problem, labels: Array, count: int) -> Mixture:
@@ -24,7 +37,7 @@ def partition(problem: Problem, labels: Array, count: int) -> Mixture:
 
 
 def _from_rows(problem: Problem, rows: Array) -> Mixture:
-    shares = np.full(len(rows), 1 / max(problem.source.total_weight, problem.source.n_rows))
+    shares = np.full(len(rows), 1 / problem.source.n_observations)
     spreads = np.zeros(problem.kind.shape(*rows.shape))
     return problem.build(Moments(shares, rows.astype(np.float64), spreads))
 
@@ -63,6 +76,30 @@ def _random(problem: Problem, count: int, rng: np.random.RandomState) -> Mixture
     combine = functools.partial(merge, problem.kind)
     moments = rows.reduce(under_random_shares, combine, _CYCLES_PER_RANDOM_NUMBER * count)
     return problem.build(moments._replace(mass=moments.mass / moments.mass.sum()))
+
+
+def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mixture:
+    """Weights and covariances from the rows nearest each of the caller's means."""
+    seeding = seeding_problem(problem, len(means), rng)
+    rows = seeding.source
+    rows.whole().check_finite()
+    deviations = standardise(rows.preview().X.astype(np.float64))[1]
+    scales = np.where(deviations > 0, deviations, 1) if problem.kind is not SPHERICAL else 1
+    centres = (means - means[0]) / scales
+    labels = np.concatenate(
+        [
+            nearest_centres((block.X - means[0]) / scales, centres, rows.n_jobs)
+            for block in rows.blocks(1)
+        ]
+    )
+    found = seeding.from_labels(labels, means)
+    # A mean that no row is nearest to needs some weight and width to compete with.
+    mass, _, covariances = found.moments
+    is_empty = mass * rows.n_rows < 2
+    if not problem.kind.is_shared:
+        covariances[is_empty] = problem.kind.pooled(covariances, mass)
+    mass = np.maximum(mass, is_empty / rows.n_rows)
+    return problem.build(Moments(mass / mass.sum(), means, covariances))
 
 
 STARTS = {

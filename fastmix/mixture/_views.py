@@ -1,7 +1,7 @@
 """Metrics for a k-means start. No shift or change of unit in a column affects them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def views_of(sample: RowSource, kind: CovarianceType) -> Iterator[RowSource]:
         return standard * ratio(deviations, deviations.max())
 
     # Spherical components take the columns' units as they are, so their start should too.
-    metrics = (
+    metrics: list[Callable[[Array], Array]] = (
         [in_own_units, np.asarray] if kind is SPHERICAL else [np.asarray, _by_kurtosis, _by_range]
     )
     weights = sample.weights if len(sample.weights) else None

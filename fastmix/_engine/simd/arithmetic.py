@@ -17,7 +17,7 @@ from fastmix._engine.simd.block import (
     convert,
     from_rows,
 )
-from fastmix._engine.target import VECTOR_BITS
+from fastmix._engine.target import HAS_BYTE_DOT, VECTOR_BITS
 
 
 def _lanewise(operation: Callable[..., Any], *operands: Any, dtype: Any = None) -> Any:
@@ -99,6 +99,8 @@ def _integer_dot(instruction: str) -> Callable[..., Any]:
     width = VECTOR_BITS // 32
 
     def by_register(code: Emitter, x: Any, y: Any, z: Any) -> Any:
+        if not HAS_BYTE_DOT:  # LLVM would abort the process
+            raise NotImplementedError(f"This CPU has no {instruction} instruction.")
         results = []
         for start in range(0, z.type.count, width):
             pieces = [code.shuffle(range(start, start + width), vector) for vector in (z, x, y)]

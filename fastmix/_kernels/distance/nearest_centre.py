@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastmix._engine.jit import inline, polymorphic
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
@@ -92,7 +90,7 @@ def _settle(
     centres: Centres, X: Array, work: Scratch, worker: int, lane: int, row_floor: float
 ) -> None:
     """Decide one row by its exact distances to the centres whose floors are within its limit."""
-    nearest, runner_up, lowest_other, winner = math.inf, math.inf, np.float32(math.inf), 0
+    nearest, runner_up, lowest_other, winner = math.inf, math.inf, math.inf, 0
     for c in range(len(centres.exact)):
         floor = work.floors[worker, c, lane]
         if floor > work.limits[worker, lane]:

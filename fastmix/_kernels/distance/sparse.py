@@ -56,7 +56,7 @@ class SparseCentres(NamedTuple):
 
     transposed: Array  # (features, centres in whole groups of CENTRE_LANES)
     norms: Array  # (2, the same): squared, rounded and then the rounding error
-    count: int
+    n_centres: int
     scale: float
 
 
@@ -115,9 +115,9 @@ def _find_nearest(
             break  # the rest is padding
         lowest = second = fill(centres.norms, math.inf, 1, CENTRE_LANES)
         winners = numbers = lane_numbers(lowest)
-        for c in range(0, centres.count, CENTRE_LANES):
+        for c in range(0, centres.n_centres, CENTRE_LANES):
             squares = _squared_distances(centres, c, CENTRE_LANES, X, rows[lane])
-            squares = where(numbers < centres.count - c, squares, math.inf)
+            squares = where(numbers < centres.n_centres - c, squares, math.inf)
             winners = where(squares < lowest, numbers + c, winners)
             lowest, second = minimum(squares, lowest), minimum(maximum(squares, lowest), second)
         nearest = smallest(lowest)
@@ -134,5 +134,5 @@ def _find_nearest(
 def measure_all(part: Part, X: SparseRows, centres: SparseCentres, squares: Array) -> None:
     """Every squared distance, with the padding centres included."""
     for row in range(part.start, part.stop):
-        for c in range(0, centres.count, CENTRE_LANES):
+        for c in range(0, centres.n_centres, CENTRE_LANES):
             store(squares, (row, c), _squared_distances(centres, c, CENTRE_LANES, X, row))

@@ -23,7 +23,7 @@ from fastmix._engine.simd import (
     triangular_product,
 )
 from fastmix._engine.target import BLOCK, STRIP
-from fastmix._kernels.gaussian.workspace import SHORT_BLOCK
+from fastmix._kernels.gaussian.workspace import SHORT_BLOCK, Workspace
 
 
 class FullModel(NamedTuple):
@@ -39,10 +39,8 @@ class DiagonalModel(NamedTuple):
 
 
 @polymorphic
-def log_densities(
-    model: Any, tile: Array, n_features: int, span: int, strip: Array, out: Array
-) -> None:
-    """Fill `out[:n_components, :span]`. `strip` is scratch memory."""
+def log_densities(model: Any, work: Workspace, worker: int, n_features: int, span: int) -> None:
+    """Fill the worker's `resp` with the log densities of its tile."""
 
 
 @inline
@@ -63,31 +61,36 @@ def whiten(
     return whitened
 
 
-@log_densities.register(FullModel)
-def _full(
-    model: FullModel, tile: Array, n_features: int, span: int, strip: Array, out: Array
+@inline
+def component_densities(
+    model: FullModel, c: int, tile: Array, n_features: int, span: int, strip: Array, out: Array
 ) -> None:
-    width, panels = lanes(tile, STRIP), model.panels
+    width, panels, mean, offset = lanes(tile, STRIP), model.panels, model.means[c], model.offsets[c]
+    for t in range(0, span, width):
+        squares = fill(tile, 0.0, 1, width)
+        for j in range(0, n_features, BLOCK):
+            if n_features - j > SHORT_BLOCK:
+                whitened = whiten(panels, c, mean, j, BLOCK, tile, t, strip)
+                squares = add_squares(squares, whitened)
+            else:
+                last = whiten(panels, c, mean, j, SHORT_BLOCK, tile, t, strip)
+                squares = add_squares(squares, last)
+        # Overflow can give inf - inf. A bad row still shows, as -inf under every component.
+        store(out, (c, t), maximum(fma(squares, -0.5, offset), -math.inf))
+
+
+@log_densities.register(FullModel)
+def _full(model: FullModel, work: Workspace, worker: int, n_features: int, span: int) -> None:
+    tile, strip, out = work.tile[worker], work.strip[worker], work.resp[worker]
     for c in range(len(model.offsets)):
-        mean, offset = model.means[c], model.offsets[c]
-        for t in range(0, span, width):
-            squares = fill(tile, 0.0, 1, width)
-            for j in range(0, n_features, BLOCK):
-                if n_features - j > SHORT_BLOCK:
-                    whitened = whiten(panels, c, mean, j, BLOCK, tile, t, strip)
-                    squares = add_squares(squares, whitened)
-                else:
-                    last = whiten(panels, c, mean, j, SHORT_BLOCK, tile, t, strip)
-                    squares = add_squares(squares, last)
-            # Overflow can give inf - inf. A bad row still shows, as -inf under every component.
-            store(out, (c, t), maximum(fma(squares, -0.5, offset), -math.inf))
+        component_densities(model, c, tile, n_features, span, strip, out)
 
 
 @log_densities.register(DiagonalModel)
 def _diagonal(
-    model: DiagonalModel, tile: Array, n_features: int, span: int, strip: Array, out: Array
+    model: DiagonalModel, work: Workspace, worker: int, n_features: int, span: int
 ) -> None:
-    width = lanes(tile, STRIP)
+    tile, out, width = work.tile[worker], work.resp[worker], lanes(work.tile, STRIP)
     for t in range(0, span, width):
         for c in range(0, len(model.offsets), 2):
             squares = fill(tile, 0.0, 2, width)

@@ -67,17 +67,13 @@ def _combine(coefficients: Array, tile: Array, span: int, out: Array) -> None:
 
 
 @log_densities.register(LinearModel)
-def _linear(
-    model: LinearModel, tile: Array, n_features: int, span: int, strip: Array, out: Array
-) -> None:
-    _combine(model.coefficients, tile, span, out)
+def _linear(model: LinearModel, work: Workspace, worker: int, n_features: int, span: int) -> None:
+    _combine(model.coefficients, work.tile[worker], span, work.resp[worker])
 
 
 @log_densities.register(TiedModel)
-def _tied(
-    model: TiedModel, tile: Array, n_features: int, span: int, strip: Array, out: Array
-) -> None:
-    width = lanes(tile, STRIP)
+def _tied(model: TiedModel, work: Workspace, worker: int, n_features: int, span: int) -> None:
+    tile, strip, width = work.tile[worker], work.strip[worker], lanes(work.tile, STRIP)
     for t in range(0, span, width):
         length = fill(tile, 0.0, 1, width)
         for j in range(0, n_features, BLOCK):
@@ -85,7 +81,7 @@ def _tied(
                 length, whiten(model.panels, 0, model.zeros, j, BLOCK, tile, t, strip)
             )
         store(tile, (n_features + 1, t), length)
-    _combine(model.coefficients, tile, span, out)
+    _combine(model.coefficients, tile, span, work.resp[worker])
 
 
 @inline

@@ -70,7 +70,7 @@ def expect_and_sum(
         if len(labels):
             certain_densities(labels, work.rows[worker], n_components, span, resp)
         else:
-            log_densities(model, work.tile[worker], n_features, span, work.strip[worker], resp)
+            log_densities(model, work, worker, n_features, span)
         score += normalise(resp, n_components, span, cutoff, work.per_row[worker])
         add_moments(sums, part.number, work, worker, n_features, span)
     scores[part.number] = score
@@ -129,7 +129,7 @@ def evaluate(
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
         span = _start_tile(data, start, n_rows, work, worker)
-        log_densities(model, work.tile[worker], data.X.shape[1], span, work.strip[worker], resp)
+        log_densities(model, work, worker, data.X.shape[1], span)
         if len(out.scores):
             alarm += normalise(resp, n_components, span, cutoff, per_row)
             for t in range(n_rows):

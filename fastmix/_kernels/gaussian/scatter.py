@@ -55,7 +55,7 @@ def add_moments(
 
 
 @inline
-def _mass(resp: Array, span: int) -> float:
+def total_mass(resp: Array, span: int) -> float:
     width = lanes(resp, STRIP)
     mass = fill(resp, 0.0, 1, width)
     for t in range(0, span, width):
@@ -121,7 +121,7 @@ def add_scatter(
     table: Array,
 ) -> None:
     """One component's mass, first moments and triangle of second moments."""
-    table[MASS, 0] += _mass(resp, span)
+    table[MASS, 0] += total_mass(resp, span)
     for i in range(0, n_features, BLOCK):
         if n_features - i > SHORT_BLOCK:
             _add_block_row(tile, resp, reference, i, BLOCK, span, centred, weighted, table)
@@ -187,7 +187,7 @@ def _diagonal(
     tile, resp, tables = work.tile[worker], work.resp[worker], sums.tables[part]
     width = lanes(tile, 1)
     for c in range(len(sums.references)):
-        tables[c, MASS, 0] += _mass(resp[c], span)
+        tables[c, MASS, 0] += total_mass(resp[c], span)
     for j in range(0, n_features, BLOCK):
         for c in range(len(sums.references)):
             centre = spread(sums.references, (c, j), BLOCK)

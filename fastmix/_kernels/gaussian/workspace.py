@@ -30,6 +30,8 @@ class Workspace(NamedTuple):
     weighted: Array  # one block of centred features, times responsibility
     resp: Array  # log densities, then responsibilities
     per_row: Array  # see the row numbers below
+    gaps: Array  # for each row, its missing features. Empty for complete data, as is the next
+    solved: Array  # one row's conditional covariance, and a spare row
 
 
 # Rows of Workspace.per_row.
@@ -38,7 +40,12 @@ WEIGHT, SCORE, PICKED_RESP = range(3)
 
 @reused
 def workspace(
-    n_workers: int, n_features: int, n_terms: int, n_components: int, dtype: np.dtype
+    n_workers: int,
+    n_features: int,
+    n_terms: int,
+    n_components: int,
+    dtype: np.dtype,
+    has_gaps: bool,
 ) -> Workspace:
     height, width = padded_features(n_features), strip_lanes(dtype)
     tile_height = padded_features(max(n_features, n_terms))
@@ -60,4 +67,6 @@ def workspace(
         weighted=table(BLOCK),
         resp=table(round_up(n_components, BLOCK if n_terms else 2)),
         per_row=table(3),
+        gaps=np.empty((n_workers, tile_rows * has_gaps, n_features + 1), np.int32),
+        solved=table((n_features + 1) * has_gaps, round_up(n_features, line)),
     )

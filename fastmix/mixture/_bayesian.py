@@ -1,0 +1,163 @@
+"""The BayesianGaussianMixture estimator."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._data.checks import as_parameter, check_option, is_auto
+from fastmix._data.sources import RowBlock
+from fastmix._engine.memory import Array
+from fastmix._gaussian.estimation import moments_under
+from fastmix._gaussian.parameters import Gaussians, checked_factors
+from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._fitting import EMEstimator
+from fastmix.mixture._variational import Posterior, Prior, VariationalProblem
+
+_WEIGHT_PRIORS = ("dirichlet_process", "dirichlet_distribution")
+
+
+def _positive(value: Any, name: str, default: float, above: float = 0) -> float:
+    if value is not None and not (isinstance(value, Real) and above < float(value) < math.inf):
+        raise ValueError(f"{name} must be None or a number greater than {above:g}, got {value!r}.")
+    return default if value is None else float(value)
+
+
+def _all_in_one(block: RowBlock) -> Array:
+    return np.ones((block.n_rows, 1), block.X.dtype)
+
+
+class BayesianGaussianMixture(EMEstimator):
+    """A Gaussian mixture fitted by variational Bayes, which drives spare components' weights to 0.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The most that may be used.
+    weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
+    weight_concentration_prior : float, default=1 / n_components
+        Higher values keep more components.
+    mean_precision_prior : float, default=1
+        The rows' worth of evidence that `mean_prior` carries.
+    mean_prior : array-like of shape (n_features,), default: the mean of X
+    degrees_of_freedom_prior : float, default=n_features
+    covariance_prior : float or array-like, default: the covariance of X
+        Of shape (n_features, n_features) for "full" and "tied", and (n_features,) for "diag".
+    covariance_type, tol, reg_covar, max_iter, n_init, init_params, random_state, warm_start, \
+verbose, verbose_interval, n_jobs
+        As in `GaussianMixture`. A numeric `tol` applies to the total bound, not to its mean.
+
+    Attributes
+    ----------
+    weight_concentration_ : ndarray of shape (n_components,), or a pair of them for a process
+    mean_precision_, degrees_of_freedom_ : ndarray of shape (n_components,)
+        The posterior. `degrees_of_freedom_` is one number for "tied".
+    weight_concentration_prior_, mean_precision_prior_, mean_prior_, degrees_of_freedom_prior_, \
+covariance_prior_
+        The priors that were used. It also has the attributes of `GaussianMixture`.
+    """
+
+    __module__ = "fastmix.mixture"
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 1,
+        covariance_type: str = "full",
+        tol: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = 1,
+        init_params: str = "auto",
+        weight_concentration_prior_type: str = "dirichlet_process",
+        weight_concentration_prior: float | None = None,
+        mean_precision_prior: float | None = None,
+        mean_prior: ArrayLike | None = None,
+        degrees_of_freedom_prior: float | None = None,
+        covariance_prior: ArrayLike | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weight_concentration_prior_type = weight_concentration_prior_type
+        self.weight_concentration_prior = weight_concentration_prior
+        self.mean_precision_prior = mean_precision_prior
+        self.mean_prior = mean_prior
+        self.degrees_of_freedom_prior = degrees_of_freedom_prior
+        self.covariance_prior = covariance_prior
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.n_jobs = n_jobs
+
+    def _prior_spread(self, problem: Problem) -> tuple[Array, Array]:
+        """The prior mean and covariance, from the parameters or else from the data."""
+        source, kind = problem.source, problem.kind
+        shape = kind.shape(1, source.n_features)
+        if self.mean_prior is None or self.covariance_prior is None:
+            _, (mean,), covariance = moments_under(source, kind, _all_in_one)
+            covariance *= source.n_observations / (source.n_observations - 1)
+            if is_auto(self.reg_covar):  # or a constant column would leave the prior singular
+                covariance = problem.floor.add(kind, covariance)
+        if self.mean_prior is not None:
+            mean = as_parameter(self.mean_prior, "mean_prior", (source.n_features,))
+        if self.covariance_prior is not None:
+            given_shape = shape if kind.is_shared else shape[1:] or (1,)
+            covariance = as_parameter(
+                self.covariance_prior, "covariance_prior", given_shape
+            ).reshape(shape)
+            checked_factors(kind, covariance, "covariance_prior", self.n_jobs)
+        return mean, covariance
+
+    def _specialise(self, problem: Problem) -> Problem:
+        check_option(
+            self.weight_concentration_prior_type, "weight_concentration_prior_type", _WEIGHT_PRIORS
+        )
+        n_features, (mean, covariance) = problem.source.n_features, self._prior_spread(problem)
+        prior = Prior(
+            self.weight_concentration_prior_type == "dirichlet_process",
+            _positive(
+                self.weight_concentration_prior, "weight_concentration_prior", 1 / self.n_components
+            ),
+            _positive(self.mean_precision_prior, "mean_precision_prior", 1.0),
+            mean,
+            _positive(
+                self.degrees_of_freedom_prior,
+                "degrees_of_freedom_prior",
+                n_features,
+                n_features - 1,
+            ),
+            covariance,
+        )
+        return VariationalProblem(**vars(problem), prior=prior)
+
+    def _store(self, problem: Any, mixture: Mixture) -> None:
+        super()._store(problem, mixture)
+        posterior, prior = problem.posterior(mixture.moments), problem.prior
+        self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_ = posterior
+        self.weight_concentration_prior_, self.mean_prior_ = (
+            prior.concentration,
+            np.array(prior.mean),
+        )
+        self.mean_precision_prior_ = prior.mean_precision
+        self.degrees_of_freedom_prior_ = prior.degrees_of_freedom
+        self.covariance_prior_ = np.array(prior.covariance)[() if problem.kind.is_shared else 0]
+
+    def _log_weights(self, gaussians: Gaussians) -> Array:
+        posterior = Posterior(
+            self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
+        )
+        log_weights = posterior.log_weights(gaussians.means.shape[1])
+        return as_parameter(log_weights, "The posterior's log weights", gaussians.means.shape[:1])

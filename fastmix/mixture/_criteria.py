@@ -1,0 +1,56 @@
+"""Information criteria. Lower is better, and weights count as rows."""
+
+import functools
+import math
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._data.sources import RowBlock, RowSource
+from fastmix._engine.memory import Array
+from fastmix._gaussian.evaluation import evaluate
+from fastmix._gaussian.parameters import Gaussians
+
+_CYCLES_PER_PROBABILITY = 1000  # overstated, to keep each block's probabilities small
+
+
+class Evidence(NamedTuple):
+    log_likelihood: float
+    doubt: float  # minus the log probability of the most probable labels
+    n_rows: float
+
+    def criteria(self, n_parameters: int) -> dict[str, float]:
+        bic = n_parameters * math.log(self.n_rows) - 2 * self.log_likelihood
+        return {
+            "bic": bic,
+            "aic": 2 * n_parameters - 2 * self.log_likelihood,
+            "icl": bic + 2 * self.doubt,
+        }
+
+
+def _block_totals(
+    gaussians: Gaussians, log_weights: Array, with_doubt: bool, n_jobs: int | None, block: RowBlock
+) -> Array:
+    found = evaluate(
+        block.X,
+        gaussians,
+        log_weights,
+        n_jobs,
+        by_component=with_doubt,
+        scores=True,
+        row_numbers=block.row_numbers,
+        allows_nan=block.allows_nan,
+    )
+    doubts = -np.log(found.by_component.max(axis=1)) if with_doubt else np.zeros(1)
+    weights = block.weights if len(block.weights) else 1
+    return np.array([(values * weights).sum(dtype=np.float64) for values in (found.scores, doubts)])
+
+
+def weigh_evidence(
+    source: RowSource, gaussians: Gaussians, log_weights: Array, *, with_doubt: bool = False
+) -> Evidence:
+    summarise = functools.partial(_block_totals, gaussians, log_weights, with_doubt, source.n_jobs)
+    cost = len(log_weights) * (_CYCLES_PER_PROBABILITY if with_doubt else source.n_features)
+    log_likelihood, doubt = source.reduce(summarise, operator.add, cost) * source.weight_unit
+    return Evidence(float(log_likelihood), float(doubt), source.total_weight)

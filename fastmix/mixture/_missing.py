@@ -1,0 +1,73 @@
+"""The `missing` option: reading rows that may have gaps, and complete rows to start from."""
+
+import functools
+import typing
+from typing import Any
+
+import numpy as np
+
+from fastmix._data.checks import NaNError, as_row_weights, check_option
+from fastmix._data.estimator import Method
+from fastmix._data.sources import RowSource
+from fastmix.mixture._columns import Columns
+
+MISSING_OPTIONS = ("error", "marginalize")
+_COMPLETE_SHARE, _COMPLETE_ROWS_PER_MEAN_ENTRY = 0.1, 5
+
+
+def names_missing_option(method: Method) -> Method:
+    """Add the remedy to an error about NaN, on the estimators that have it."""
+
+    @functools.wraps(method)
+    def explained(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self, *args, **kwargs)
+        except NaNError as error:
+            owner = "" if "missing" in vars(self) else " on a GaussianMixture"
+            raise NaNError(
+                f'{error} To treat NaN as missing, set missing="marginalize"{owner}.'
+            ) from None
+
+    return typing.cast(Method, explained)
+
+
+def mixture_source(table: Any, sample_weight: Any, missing: str, n_jobs: int | None) -> RowSource:
+    check_option(missing, "missing", MISSING_OPTIONS)
+    weights = as_row_weights(sample_weight, len(table))
+    return RowSource(table, weights, n_jobs, allow_nan=missing == "marginalize")
+
+
+def check_no_empty_column(source: RowSource) -> None:
+    if source.has_gaps:
+        is_empty = source.reduce(lambda block: np.isnan(block.X).all(axis=0), np.logical_and, 1)
+        if is_empty.any():
+            raise ValueError(
+                f"Column {is_empty.argmax()} of X holds only NaN, so it cannot be fitted."
+            )
+
+
+def completions(source: RowSource, columns: Columns, count: int) -> list[RowSource]:
+    """Complete rows that stand for an in-memory source's.
+
+    Filling gaps with a middling value makes false clusters, and leaving rows out can lose true
+    ones. The second is offered too if enough rows remain.
+    """
+    if not source.has_gaps:
+        return [source]
+    rows = source.whole()
+    is_gap = np.isnan(rows.X)
+    weights = rows.all_weights() * source.weight_unit
+    filled = RowSource(
+        np.where(is_gap, columns.middles.astype(source.dtype), rows.X), weights, source.n_jobs
+    )
+    found = [filled]
+    is_complete = ~is_gap.any(axis=1)
+    needed = max(
+        _COMPLETE_SHARE * rows.n_rows,
+        _COMPLETE_ROWS_PER_MEAN_ENTRY * count * (source.n_features + 1),
+    )
+    if is_complete.sum() >= needed:
+        found.append(RowSource(rows.X[is_complete], weights[is_complete], source.n_jobs))
+    for completed in found:
+        completed.n_observations = source.n_observations * completed.n_rows / source.n_rows
+    return found

@@ -1,0 +1,209 @@
+"""Choosing the number of components and the covariance type."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastmix._data.checks import check_integer, check_option
+from fastmix._data.estimator import Estimator, atomic
+from fastmix._data.progress import progress
+from fastmix._data.sources import RowSource
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import COVARIANCE_TYPES
+from fastmix.mixture._columns import profile_columns
+from fastmix.mixture._criteria import weigh_evidence
+from fastmix.mixture._diagnosis import find_collapsed
+from fastmix.mixture._em import Problem
+from fastmix.mixture._fitting import check_two_rows, warn_once
+from fastmix.mixture._gaussian_mixture import GaussianMixture
+from fastmix.mixture._loop import Run
+from fastmix.mixture._missing import mixture_source, names_missing_option
+
+_CRITERIA = ("bic", "aic", "icl")
+_GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")
+
+
+def _as_list(values: Any, name: str) -> list[Any]:
+    listed = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    if not listed:
+        raise ValueError(f"{name} must not be empty.")
+    return listed
+
+
+class GaussianMixtureSearch(DensityMixin, Estimator):
+    """Fit a Gaussian mixture for every size and covariance type, and keep the best.
+
+    A collapsed fit, in which a component is a spike on too few rows, cannot win.
+
+    Parameters
+    ----------
+    n_components : int or sequence of int, default=1 to 9
+        An integer is that one size. Sizes above the number of rows are skipped.
+    covariance_types : str or sequence of str, default=all four
+    criterion : {"bic", "aic", "icl"}, default="bic"
+        Lower is better. "icl" adds to BIC a penalty for rows whose component is uncertain.
+    tol, reg_covar, max_iter, n_init, init_params, missing, random_state, n_jobs
+        For every fit, as in `GaussianMixture`.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    best_estimator_ : GaussianMixture
+    best_params_ : dict
+        Its "n_components" and "covariance_type".
+    best_index_ : int
+        Its place in `results_`.
+    results_ : dict of ndarray
+        For `pandas.DataFrame`, with a row for each fit: n_components, covariance_type,
+        log_likelihood, n_parameters, bic, aic, icl, converged, collapsed and n_iter.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,), if X had column names
+    """
+
+    __module__ = "fastmix.mixture"
+
+    def __init__(
+        self,
+        n_components: Any = (1, 2, 3, 4, 5, 6, 7, 8, 9),
+        covariance_types: Any = ("full", "tied", "diag", "spherical"),
+        criterion: str = "bic",
+        *,
+        tol: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = 1,
+        init_params: str = "auto",
+        missing: str = "error",
+        random_state: Any = None,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_types = covariance_types
+        self.criterion = criterion
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.missing = missing
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def _grid(self, source: RowSource) -> list[tuple[int, str]]:
+        sizes, types = (
+            _as_list(self.n_components, "n_components"),
+            _as_list(self.covariance_types, "covariance_types"),
+        )
+        for size in sizes:
+            check_integer(size, "n_components", 1)
+        for name in types:
+            check_option(name, "covariance_types", COVARIANCE_TYPES)
+        source.check_enough_rows(min(sizes), "n_components")
+        grid = ((int(size), str(name)) for name in types for size in sizes if size <= source.n_rows)
+        return list(dict.fromkeys(grid))
+
+    def _model(self, size: int = 1, name: str = "full") -> GaussianMixture:
+        settings = {
+            key: value for key, value in self.get_params().items() if key not in _GRID_SETTINGS
+        }
+        return GaussianMixture(size, covariance_type=name, **settings)
+
+    @atomic
+    @names_missing_option
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit every model to X, of shape (n_samples, n_features). Weights count as rows."""
+        check_option(self.criterion, "criterion", _CRITERIA)
+        check_integer(self.verbose, "verbose", 0)
+        self._model()._check_parameters()
+        source = mixture_source(
+            self._read_table(X, reset=True), sample_weight, self.missing, self.n_jobs
+        )
+        check_two_rows(source)
+        grid, columns = self._grid(source), profile_columns(source, find_dependent=True)
+        rows, best = [], None
+        with progress(self.verbose, "Search", "models", len(grid)) as advance:
+            for size, name in grid:
+                model = self._model(size, name)
+                problem, run = model._fit_source(source, columns)
+                rows.append(_describe(model, problem, run))
+                # Among collapsed fits the criterion means nothing, so the simplest is the best.
+                rank = (
+                    rows[-1]["collapsed"],
+                    rows[-1]["n_parameters" if rows[-1]["collapsed"] else self.criterion],
+                )
+                if best is None or rank < best[0]:
+                    best = rank, len(rows) - 1, model, model._findings(problem, run, self)
+                advance()
+        assert best is not None
+        (all_collapsed, _), self.best_index_, self.best_estimator_, findings = best
+        self.results_ = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+        self.best_params_ = {
+            key: rows[self.best_index_][key] for key in ("n_components", "covariance_type")
+        }
+        for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
+            setattr(self.best_estimator_, name, getattr(self, name))
+        self.n_iter_ = self.best_estimator_.n_iter_
+        warn_once(["Every fit collapsed, so the simplest was chosen."] * all_collapsed + findings)
+        return self
+
+    def _best(self) -> GaussianMixture:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def fit_predict(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
+        """`fit`, then `predict` on the same rows."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The best model's most probable component for each row."""
+        return self._best().predict(X)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The best model's probabilities, of shape (n_samples, n_components)."""
+        return self._best().predict_proba(X)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Each row's log-likelihood under the best model."""
+        return self._best().score_samples(X)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log-likelihood under the best model."""
+        return self._best().score(X, sample_weight=sample_weight)
+
+    def impute(self, X: ArrayLike) -> Array:
+        """A copy of X with the best model's conditional means in place of NaN."""
+        return self._best().impute(X)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+        """Rows drawn from the best model, and the component of each."""
+        return self._best().sample(n_samples, random_state)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags
+
+
+def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, Any]:
+    mixture, n_parameters = run.mixture, model._n_parameters()
+    evidence = weigh_evidence(
+        problem.source, mixture.gaussians, mixture.log_weights, with_doubt=True
+    )
+    return {
+        "n_components": model.n_components,
+        "covariance_type": model.covariance_type,
+        "log_likelihood": evidence.log_likelihood,
+        "n_parameters": n_parameters,
+        **evidence.criteria(n_parameters),
+        "converged": run.converged,
+        "collapsed": bool(find_collapsed(problem, mixture).any()),
+        "n_iter": model.n_iter_,
+    }

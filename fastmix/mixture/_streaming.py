@@ -1,0 +1,69 @@
+"""Stepwise EM: one EM step for each chunk, blended with what the earlier chunks gave."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._data.sources import RowSource
+from fastmix._engine.memory import Array
+from fastmix._gaussian.moments import Moments, merge
+from fastmix.mixture._automatic_start import sample_rows_for
+from fastmix.mixture._em import Mixture, Problem
+
+# A row's influence grows as its place in the stream to one less than this power. Early rows, which
+# a worse model shared out, then fade, at a cost of about twice the variance of a plain average.
+_FADING = 4
+
+
+class Stream(NamedTuple):
+    """What `partial_fit` keeps beside the fitted attributes. It is pickled as a plain dict."""
+
+    weight: float  # of all the rows so far
+    floor: tuple | None = None
+    reserve: tuple[Array, Array] | None = None  # the first rows and their weights
+    n_fitted: int = 0  # rows of the reserve
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChunkProblem(Problem):
+    past: Moments
+    share: float  # of the chunk
+
+    def absorb(self, moments: Moments) -> Moments:
+        fresh = super().absorb(moments)
+        past = self.past._replace(mass=self.past.mass * (1 - self.share))
+        return merge(self.kind, past, fresh._replace(mass=fresh.mass * self.share))
+
+
+def step_on_chunk(problem: Problem, mixture: Mixture, weight_seen: float) -> tuple[float, Mixture]:
+    """The chunk's mean log-likelihood before the step, and the mixture after it."""
+    share = -math.expm1(-_FADING * math.log1p(problem.source.total_weight / weight_seen))
+    covariances = problem.floor.remove(problem.kind, mixture.gaussians.covariances)
+    past = Moments(mixture.weights / mixture.weights.sum(), mixture.gaussians.means, covariances)
+    return ChunkProblem(**vars(problem), past=past, share=share).step(mixture)
+
+
+def keep_young_rows(
+    stream: Stream, chunk: RowSource, count: int, is_first: bool
+) -> tuple[tuple[Array, Array] | None, RowSource | None]:
+    """The reserve after this chunk, and the rows to fit afresh if that is due.
+
+    A start from a small first chunk would be poor for good. So rows are kept until there are
+    enough, and fitted again whenever their number has doubled.
+    """
+    enough = sample_rows_for(count, chunk.n_features)
+    if stream.reserve is None and (not is_first or chunk.n_rows >= enough):
+        return None, chunk if is_first else None
+    rows = chunk.whole()
+    rows.check_finite()
+    X, weights = np.array(rows.X), rows.all_weights() * chunk.weight_unit
+    if stream.reserve is not None:
+        X, weights = (
+            np.concatenate([stream.reserve[0], X]),
+            np.concatenate([stream.reserve[1], weights]),
+        )
+    is_due = len(X) >= min(2 * stream.n_fitted, enough)
+    to_fit = RowSource(X, weights, chunk.n_jobs, allow_nan=True) if is_due else None
+    return (X, weights) if len(X) < enough else None, to_fit

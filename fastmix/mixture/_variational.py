@@ -1,0 +1,122 @@
+"""Variational Bayes for mixtures, in scikit-learn's formulation.
+
+The posterior follows from the same moments as a maximum-likelihood fit, so it uses the same pass.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaln, digamma, gammaln
+
+from fastmix._engine.memory import Array
+from fastmix._gaussian.layout import LOG_ROOT_TWO_PI
+from fastmix._gaussian.moments import Moments
+from fastmix._gaussian.parameters import Gaussians
+from fastmix.mixture._em import Mixture, Problem
+
+
+class Prior(NamedTuple):
+    is_process: bool  # a Dirichlet process, not a Dirichlet distribution
+    concentration: float
+    mean_precision: float
+    mean: Array
+    degrees_of_freedom: float
+    covariance: Array  # shaped as for one component
+
+
+class Posterior(NamedTuple):
+    """What the posterior holds beyond the Gaussians."""
+
+    concentration: Any  # for a process, the two parameters of each stick's Beta distribution
+    mean_precision: Array
+    degrees_of_freedom: Any  # one number if the covariance is shared
+
+    def mixing_weights(self) -> Array:
+        weights = self.concentration
+        if isinstance(weights, tuple):
+            taken, left = (side / (weights[0] + weights[1]) for side in weights)
+            weights = taken * np.append(1, left[:-1].cumprod())
+        return weights / weights.sum()
+
+    def log_weights(self, n_features: int) -> Array:
+        """All that the expected log density adds to that of the posterior's mean Gaussians."""
+        if isinstance(self.concentration, tuple):
+            taken, left = (
+                digamma(side) - digamma(sum(self.concentration)) for side in self.concentration
+            )
+            expected = taken + np.append(0, left[:-1].cumsum())
+        else:
+            expected = digamma(self.concentration) - digamma(self.concentration.sum())
+        halves = _half_degrees(self.degrees_of_freedom, n_features)
+        log_determinants = digamma(halves).sum(axis=0) - n_features * np.log(halves[0])
+        return expected + (log_determinants - n_features / self.mean_precision) / 2
+
+    def log_normalisers(self, gaussians: Gaussians) -> float:
+        count, n_features = gaussians.means.shape
+        halves = _half_degrees(self.degrees_of_freedom, n_features)
+        log_roots = gaussians.log_root_determinants() - n_features / 2 * np.log(halves[0])
+        wisharts = 2 * halves[0] * log_roots + gammaln(halves).sum(axis=0)
+        if isinstance(self.concentration, tuple):
+            dirichlet = betaln(*self.concentration).sum()
+        else:
+            dirichlet = gammaln(self.concentration).sum() - gammaln(self.concentration.sum())
+        means = n_features / 2 * np.log(self.mean_precision).sum()
+        return float(wisharts.mean() * count + dirichlet - means)
+
+
+def _half_degrees(degrees_of_freedom: Any, n_features: int) -> Array:
+    return (degrees_of_freedom - np.arange(n_features)[:, None]) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariationalProblem(Problem):
+    prior: Prior
+    is_regularised = True
+
+    @property
+    def bound_unit(self) -> float:
+        return self.source.total_weight
+
+    def is_starved(self, moments: Moments) -> Array:
+        """Never: a component without rows returns to the prior, which is how spare ones vanish."""
+        return np.zeros(len(moments.mass), bool)
+
+    def posterior(self, moments: Moments) -> Posterior:
+        prior, counts = self.prior, moments.mass * self.source.total_weight
+        concentration: Any = prior.concentration + counts
+        if prior.is_process:
+            concentration = (
+                1 + counts,
+                prior.concentration + np.append(counts[:0:-1].cumsum()[::-1], 0),
+            )
+        evidence = counts.mean() if self.kind.is_shared else counts
+        return Posterior(
+            concentration, prior.mean_precision + counts, prior.degrees_of_freedom + evidence
+        )
+
+    def gaussians_for(self, moments: Moments, previous: Gaussians | None) -> Gaussians:
+        kind, prior, posterior = self.kind, self.prior, self.posterior(moments)
+        counts, gaps = moments.mass * self.source.total_weight, moments.means - prior.mean
+        pull = prior.mean_precision / posterior.mean_precision
+        degrees = np.broadcast_to(posterior.degrees_of_freedom, counts.shape)
+        covariances = (
+            prior.covariance * kind.shares(np.ones(len(counts)), degrees)
+            + self.floor.add(kind, moments.covariances) * kind.shares(counts, degrees)
+            + kind.outer(gaps, counts * pull, degrees)
+        )
+        means = moments.means - gaps * pull[:, None]
+        return Gaussians(kind, means, *self.floor.limit(kind, covariances, self.source.n_jobs))
+
+    def weights_for(self, moments: Moments) -> tuple[Array, Array]:
+        posterior = self.posterior(moments)
+        return posterior.mixing_weights(), posterior.log_weights(self.source.n_features)
+
+    def bound(self, before: Mixture, mean_score: float, after: Mixture) -> float:
+        """The responsibilities' entropy needs no pass: it is the score less the mean density."""
+        old, (shares, means, covariances) = before.gaussians, after.moments
+        squares = self.kind.expected_squares(old.factors, means - old.means, covariances)
+        log_peaks = old.log_root_determinants() - means.shape[1] * LOG_ROOT_TWO_PI
+        entropy = mean_score - (shares * (before.log_weights + log_peaks - squares / 2)).sum()
+        normalisers = self.posterior(after.moments).log_normalisers(after.gaussians)
+        return float(entropy + normalisers / self.source.total_weight)
