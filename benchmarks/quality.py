@@ -122,9 +122,10 @@ def main() -> None:
         *(compare(*item, args.seeds) for item in chosen.items()), strict=True
     )
     is_large, logs = np.array([len(data.X) >= LARGE for data in chosen.values()]), np.log(ratios)
+    large, small = np.exp(logs[is_large].mean()), np.exp(logs[~is_large].mean())
     summary = (
-        f"Geometric mean of the speed ratios: {np.exp(logs[is_large].mean()):.1f}x from "
-        f"{LARGE:,} rows up (target 6x), and {np.exp(logs[~is_large].mean()):.1f}x below (target 1x)."
+        f"Geometric mean of the speed ratios: {large:.1f}x from {LARGE:,} rows up (target 6x), "
+        f"and {small:.1f}x below (target 1x)."
     )
     blocks = {
         "optimum": markdown(list(optima)),

@@ -12,9 +12,9 @@ from fastmix._gaussian.moments import Moments, merge
 from fastmix.mixture._automatic_start import sample_rows_for
 from fastmix.mixture._em import Mixture, Problem
 
-# A row's influence grows as its place in the stream to one less than this power. Early rows, which
-# a worse model shared out, then fade, at a cost of about twice the variance of a plain average.
-_FADING = 4
+# The first w of the stream's weight W counts as (w / W) to this power. Early rows, which a worse
+# model shared out, then fade, at a cost of a third more variance than a plain average has.
+_FADING = 2
 
 
 class Stream(NamedTuple):
