@@ -7,22 +7,33 @@ import numpy as np
 
 from benchmarks.naive.gaussian import Mixture
 from benchmarks.table import Case
+from fastmix.datasets import make_mixture
+
+
+def _centers(d: int, k: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(size=(k, d)) * 3 / np.sqrt(d)
 
 
 @lru_cache(1)
-def _blobs(n: int, d: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    centers = rng.normal(size=(k, d)) * 3 / np.sqrt(d)
-    return centers[rng.integers(k, size=n)] + rng.normal(size=(n, d)), centers
+def _blobs(n: int, d: int, k: int) -> np.ndarray:
+    return make_mixture(
+        n,
+        d,
+        k,
+        covariance_type="spherical",
+        means=_centers(d, k),
+        covariances=np.ones(k),
+        random_state=0,
+    ).X
 
 
 def blobs(case: Case) -> np.ndarray:
     """Unit Gaussians that overlap at any width, so that few responsibilities are negligible."""
-    return _blobs(case.n, case.d, case.k)[0].astype(case.dtype, copy=False)
+    return _blobs(case.n, case.d, case.k).astype(case.dtype, copy=False)
 
 
 def blob_centers(case: Case) -> np.ndarray:
-    return _blobs(case.n, case.d, case.k)[1].astype(case.dtype)
+    return _centers(case.d, case.k).astype(case.dtype)
 
 
 def mixture_start(case: Case) -> Mixture:

@@ -1,6 +1,6 @@
 """Fast Gaussian mixtures, k-means and nearest neighbours with scikit-learn's interface."""
 
-from fastmix import kernels
+from fastmix import datasets, kernels
 from fastmix.cluster import KMeans, kmeans_plusplus
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
 from fastmix.neighbors import (
@@ -21,6 +21,7 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "NearestNeighbors",
+    "datasets",
     "kernels",
     "kmeans_plusplus",
     "kneighbors_graph",
