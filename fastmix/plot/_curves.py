@@ -1,0 +1,106 @@
+"""How a search chose its model, and how a fit converged."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from fastmix._data.checks import check_option
+from fastmix._gaussian.covariance import COVARIANCE_TYPES
+from fastmix.plot import _style
+from fastmix.plot._models import fitted, fitted_mixture
+
+_CRITERIA = ("bic", "aic", "icl")
+
+
+def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw a search's criterion against the number of components, for each covariance type.
+
+    The chosen model has a ring. Collapsed fits are hollow and stay off the lines, because their
+    scores mean little.
+
+    Parameters
+    ----------
+    search : fitted GaussianMixtureSearch
+    criterion : {"bic", "aic", "icl"}, optional
+        Defaults to the search's own.
+    ax : matplotlib Axes, optional
+        Defaults to a new figure's.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    results = fitted(search, "results_", "GaussianMixtureSearch").results_
+    criterion = search.criterion if criterion is None else criterion
+    check_option(criterion, "criterion", _CRITERIA)
+    counts, kinds, scores = (
+        np.asarray(results[key]) for key in ("n_components", "covariance_type", criterion)
+    )
+    collapsed, order = np.asarray(results["collapsed"], bool), counts.argsort()
+    ax, handles = _style.axes_or_new(ax), []
+    for group, name in enumerate(COVARIANCE_TYPES):  # each type has the same look in every plot
+        own = order[kinds[order] == name]
+        sound, hollow = own[~collapsed[own]], own[collapsed[own]]
+        look: dict[str, Any] = {"color": _style.colour(group), "marker": _style.marker(group)}
+        if len(own):
+            handles += ax.plot(
+                counts[sound], scores[sound], linestyle=_style.line(group), label=name, **look
+            )
+        if len(hollow):
+            ax.plot(counts[hollow], scores[hollow], linestyle="", markerfacecolor="none", **look)
+    ring: dict[str, Any] = {"marker": "o", "linestyle": "", "markerfacecolor": "none"}
+    if collapsed.any():
+        handles.append(Line2D([], [], color="0.4", label="collapsed", **ring))
+    best = search.best_params_
+    chosen = (counts == best["n_components"]) & (kinds == best["covariance_type"])
+    label = f"chosen: {best['n_components']}, {best['covariance_type']}"
+    handles += ax.plot(
+        counts[chosen], scores[chosen], color="black", markersize=15, label=label, **ring
+    )
+    _style.add_legend(ax, handles)
+    _label(ax, "components", f"{criterion.upper()} (lower is better)")
+    return ax
+
+
+def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw a fitted mixture's `lower_bounds_`: its log-likelihood at each iteration.
+
+    Parameters
+    ----------
+    model : fitted Gaussian mixture, or a fitted search for one
+    label : str, optional
+        Names the curve in a legend, to compare several fits on the same axes.
+    ax : matplotlib Axes, optional
+        Defaults to a new figure's.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    bounds = fitted_mixture(model, "lower_bounds_").lower_bounds_
+    if not len(bounds):
+        raise ValueError("This model ran no iterations, so lower_bounds_ is empty.")
+    ax = _style.axes_or_new(ax)
+    group = len(ax.lines)
+    ax.plot(
+        np.arange(1, len(bounds) + 1),
+        bounds,
+        color=_style.colour(group),
+        linestyle=_style.line(group),
+        marker=_style.marker(group),
+        markevery=[len(bounds) - 1],
+        label=label,
+    )
+    if label is not None:
+        ax.legend(loc="lower right", frameon=False)
+    _label(ax, "iteration", "log-likelihood per row")
+    return ax
+
+
+def _label(ax: Axes, counted: str, measured: str) -> None:
+    ax.set(xlabel=counted, ylabel=measured)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.ticklabel_format(axis="y", useOffset=False)
