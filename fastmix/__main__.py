@@ -1,25 +1,16 @@
-"""`python -m fastmix demo`: fit a mixture, and print it with its time."""
+"""The entry point of `fastmix` and `python -m fastmix`."""
 
-import argparse
-import time
+import signal
+import sys
 
-import numpy as np
-
-from fastmix import GaussianMixture
+from fastmix._cli import run
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="fastmix")
-    parser.add_argument("command", choices=["demo"])
-    parser.parse_args()
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(500_000, 2)) + 5 * rng.integers(3, size=(500_000, 1))
-    print("Compiling, unless that was done before ...")
-    GaussianMixture(3, random_state=0).fit(X)
-    start = time.perf_counter()
-    model = GaussianMixture(3, random_state=0).fit(X)
-    print(f"Fitted {len(X):,} rows in {time.perf_counter() - start:.3f} s")
-    print(f"weights {model.weights_.round(3)}\nmeans\n{model.means_.round(3)}")
+    # Ctrl-C ends the process at once, without a traceback. A KeyboardInterrupt would wait for
+    # LLVM or scikit-learn to return, and is swallowed if it lands in one of LLVM's callbacks.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(run(sys.argv[1:]))
 
 
 if __name__ == "__main__":

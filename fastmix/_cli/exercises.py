@@ -1,0 +1,102 @@
+"""Small public calls that between them reach every compiled variant of every kernel.
+
+A kernel is compiled anew for each dtype and for each kind of model, screen or rows that it is
+given. To cover a new one, add a function of the dtype to `EXERCISES`.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from fastmix import GaussianMixture, KMeans, KNeighborsClassifier, NearestNeighbors, kernels
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import COVARIANCE_TYPES
+
+_DTYPES = (np.float64, np.float32)
+# Two clusters' distance from the origin, in deviations, decides the arithmetic plan: the fastest,
+# the second best, and direct differences in float64.
+_GAPS = (1, 25, 1e4)
+
+
+def _noise(n_rows: int, n_features: int, dtype: type) -> Array:
+    return np.random.default_rng(0).standard_normal((n_rows, n_features)).astype(dtype)
+
+
+def _mixtures(covariance_type: str, dtype: type) -> None:
+    sides = np.eye(2)[np.arange(400) % 2]
+    for gap in _GAPS:
+        X = _noise(400, 3, dtype)
+        X[:, 0] += gap * (sides[:, 0] - sides[:, 1])
+        model = GaussianMixture(2, covariance_type=covariance_type, max_iter=5, random_state=0)
+        model.fit(X).predict(X)
+        kernels.weighted_moments(X, sides, covariance_type)
+        kernels.weighted_moments(X, sides.astype(np.float32), covariance_type)
+
+
+def _kmeans(n_rows: int, n_features: int, n_clusters: int, dtype: type) -> None:
+    X = _noise(n_rows, n_features, dtype)
+    model = KMeans(n_clusters, max_iter=2, random_state=0).fit(X)
+    model.predict(X)
+    model.predict(X[:1])
+
+
+def _sparse_kmeans(dtype: type) -> None:
+    X = scipy.sparse.csr_array(_noise(200, 8, dtype).clip(0))
+    model = KMeans(3, max_iter=2, random_state=0).fit(X)
+    model.predict(X)
+    model.transform(X)
+
+
+def _neighbours(algorithm: str, n_features: int, dtype: type) -> None:
+    # Enough points for the byte screen, and for a tree that sorts its queries.
+    points = _noise(50_000, n_features, dtype)
+    model = NearestNeighbors(algorithm=algorithm).fit(points)
+    for query_dtype in _DTYPES:
+        queries = _noise(300, n_features, query_dtype)
+        model.kneighbors(queries)
+        model.radius_neighbors(queries, 0.1)
+
+
+def _votes(dtype: type) -> None:
+    repeated = _noise(50, 3, dtype).repeat(20, axis=0)
+    for metric in ("euclidean", "cosine"):
+        model = KNeighborsClassifier(metric=metric).fit(repeated, np.arange(len(repeated)) % 2)
+        model.predict(repeated)
+        model.kneighbors(repeated)
+
+
+def _distances(dtype: type) -> None:
+    # Few features take direct differences, and many take dot products.
+    for n_features, out_dtype in itertools.product((3, 32), _DTYPES):
+        X = _noise(200, n_features, dtype)
+        kernels.pairwise_distances(X[:100], X[100:], out=np.empty((100, 100), out_dtype))
+
+
+def _threads(dtype: type) -> None:
+    kernels.pairwise_distances(_noise(1000, 32, dtype), n_jobs=2)
+
+
+EXERCISES: dict[str, Callable[[type], None]] = {
+    "distances": _distances,
+    "thread launch": _threads,
+    "k-means, float screen": partial(_kmeans, 200, 3, 3),
+    "k-means, 16-bit screen": partial(_kmeans, 5000, 16, 32),
+    "k-means, sparse": _sparse_kmeans,
+    **{f"mixtures, {name}": partial(_mixtures, name) for name in COVARIANCE_TYPES},
+    "neighbours, tree": partial(_neighbours, "kd_tree", 8),
+    "neighbours, float screen": partial(_neighbours, "brute", 8),
+    "neighbours, byte screen": partial(_neighbours, "brute", 16),
+    "votes, repeated rows and cosine": _votes,
+}
+
+
+def perform(name: str) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fits are cut short on purpose
+        for dtype in _DTYPES:
+            EXERCISES[name](dtype)
