@@ -1,6 +1,8 @@
 """The conditions of a measurement: how to make them equal, and how to record them."""
 
 import os
+import subprocess
+import sys
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -22,6 +24,12 @@ def fair_variables() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
     pools = ("OMP", "OPENBLAS", "MKL", "NUMBA")
     return kept | {f"{pool}_NUM_THREADS": str(cpu_count()) for pool in pools}
+
+
+def restart_fairly() -> None:
+    """Run this command again under `fair_variables` if need be: BLAS reads them on import."""
+    if (variables := fair_variables()) != dict(os.environ):
+        sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=variables))
 
 
 def describe() -> dict[str, Any]:

@@ -1,9 +1,6 @@
 """Quality beside time for default mixture fits, written into the performance page."""
 
 import argparse
-import os
-import subprocess
-import sys
 import time
 import warnings
 from typing import Any, NamedTuple
@@ -13,10 +10,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture as PeerMixture
 from sklearn.model_selection import train_test_split
 
-from benchmarks.environment import HANDICAPS
+from benchmarks.environment import restart_fairly
 from benchmarks.quality_sets import DATASETS, Dataset
-from benchmarks.report.page import markdown, rounded, with_block
-from benchmarks.report.results import ROOT
+from benchmarks.report.page import markdown, rounded, write_blocks
+from benchmarks.timing import settle
 from fastmix import GaussianMixture
 
 REG_COVAR, LARGE, HORIZON = 1e-6, 10_000, 100
@@ -28,7 +25,7 @@ class Fit(NamedTuple):
 
 
 def fits(estimator: type, X: np.ndarray, k: int, seeds: int, **options: Any) -> list[Fit]:
-    time.sleep(0.2)  # let the other library's threads stop spinning
+    settle()
     results = []
     for seed in [0, *range(seeds)] if estimator is GaussianMixture else range(seeds):
         start = time.perf_counter()
@@ -111,11 +108,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="print only these data sets, and write nothing")
     parser.add_argument("--seeds", type=int, default=10)
     args = parser.parse_args()
-    if any(name in os.environ for name in HANDICAPS):  # BLAS has read them by now
-        clean = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
-        sys.exit(
-            subprocess.call([sys.executable, "-m", "benchmarks.quality", *sys.argv[1:]], env=clean)
-        )
+    restart_fairly()
     warnings.simplefilter("ignore")
     chosen = {name: DATASETS[name]() for name in args.names or DATASETS}
     optima, defaults, ratios = zip(
@@ -133,11 +126,7 @@ def main() -> None:
     }
     print(*blocks.values(), sep="\n\n")
     if not args.names:
-        page = ROOT / "docs" / "performance.md"
-        text = page.read_text(encoding="utf-8")
-        for name, body in blocks.items():
-            text = with_block(text, name, body)
-        page.write_text(text, encoding="utf-8")
+        write_blocks(blocks)
 
 
 if __name__ == "__main__":

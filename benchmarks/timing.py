@@ -2,11 +2,20 @@
 
 import math
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 
 from benchmarks.table import Run
 
 SHORTEST_ROUND = 1e-3  # quicker calls are repeated within a round, to drown the timer's cost
+
+
+def settle() -> None:
+    """Wait, for up to half a second, until every library's idle threads have stopped spinning."""
+    for _ in range(25):
+        busy = process_time()
+        sleep(0.02)
+        if process_time() - busy < 0.001:
+            return
 
 
 def elapsed(run: Run, calls: int = 1) -> float:

@@ -18,7 +18,7 @@ def main() -> None:
     add("--render-only", action="store_true", help="use the saved results without measuring")
     add("--budget", type=float, default=0, help="seconds of timing for each benchmark")
     add("--results", type=Path, default=ROOT / ".benchmarks" / "report", help="the JSON folder")
-    add("--page", type=Path, default=ROOT / "docs" / "performance.md", help="the page to update")
+    add("--page", type=Path, default=page.PAGE, help="the page to update")
     args = parser.parse_args()
 
     failed = [

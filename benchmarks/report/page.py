@@ -8,8 +8,10 @@ from pathlib import Path
 from benchmarks.families import FAMILIES
 from benchmarks.families.em import PEAK, PEAK_SHARE
 from benchmarks.report.ratios import Ratio, ratios
-from benchmarks.report.results import Measurement, Results
+from benchmarks.report.results import ROOT, Measurement, Results
 from benchmarks.table import FASTMIX, LIMIT, Case, Task
+
+PAGE = ROOT / "docs" / "performance.md"
 
 
 def rounded(value: float) -> str:
@@ -54,7 +56,7 @@ def row(results: Results, task: Task, case: Case) -> dict[str, str]:
 
 def markdown(rows: list[dict[str, str]]) -> str:
     columns = list(dict.fromkeys(column for cells in rows for column in cells))
-    rule = ["---" if column in ("case", "dtype") else "--:" for column in columns]
+    rule = ["---" if column in ("case", "dtype", "family", "peer") else "--:" for column in columns]
     lines = [columns, rule, *([cells.get(column, "") for column in columns] for cells in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -108,6 +110,13 @@ def with_block(text: str, name: str, body: str) -> str:
     return text if found else f"{text}\n{block}\n"
 
 
+def write_blocks(blocks: dict[str, str], page: Path = PAGE) -> None:
+    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
+    for name, body in blocks.items():
+        text = with_block(text, name, body)
+    page.write_text(text, encoding="utf-8")
+
+
 def update(page: Path, results: Results, figure: Path | None) -> None:
     blocks = {"conditions": conditions(results)}
     if figure:
@@ -116,7 +125,4 @@ def update(page: Path, results: Results, figure: Path | None) -> None:
         # A family with no saved results keeps the figures that the page already has.
         if any(results.of(task, case) for task in tasks for case in task.variants(full=True)):
             blocks[family] = "\n\n".join(section(results, task) for task in tasks)
-    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
-    for name, body in blocks.items():
-        text = with_block(text, name, body)
-    page.write_text(text, encoding="utf-8")
+    write_blocks(blocks, page)

@@ -1,0 +1,1 @@
+"""`python -m benchmarks.sweep` times seeded cases that nobody tuned for, beside the peers."""
