@@ -34,8 +34,20 @@ def _mixtures(covariance_type: str, dtype: type) -> None:
         X[:, 0] += gap * (sides[:, 0] - sides[:, 1])
         model = GaussianMixture(2, covariance_type=covariance_type, max_iter=5, random_state=0)
         model.fit(X).predict(X)
+        model.predict(X[:1])
         kernels.weighted_moments(X, sides, covariance_type)
         kernels.weighted_moments(X, sides.astype(np.float32), covariance_type)
+
+
+def _missing_values(dtype: type) -> None:
+    X = _noise(400, 3, dtype)
+    X[::7, 0] = np.nan
+    for covariance_type in ("full", "diag"):
+        model = GaussianMixture(
+            2, covariance_type=covariance_type, max_iter=5, missing="marginalize"
+        )
+        model.fit(X).predict(X)
+        model.impute(X)
 
 
 def _kmeans(n_rows: int, n_features: int, n_clusters: int, dtype: type) -> None:
@@ -88,6 +100,7 @@ EXERCISES: dict[str, Callable[[type], None]] = {
     "k-means, 16-bit screen": partial(_kmeans, 5000, 16, 32),
     "k-means, sparse": _sparse_kmeans,
     **{f"mixtures, {name}": partial(_mixtures, name) for name in COVARIANCE_TYPES},
+    "mixtures, missing values": _missing_values,
     "neighbours, tree": partial(_neighbours, "kd_tree", 8),
     "neighbours, float screen": partial(_neighbours, "brute", 8),
     "neighbours, byte screen": partial(_neighbours, "brute", 16),

@@ -89,14 +89,39 @@ def as_parameter(values: Any, name: str, shape: tuple[int, ...] | None = None) -
     return array
 
 
-def as_row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def shaped_row_weights(sample_weight: Any, n_rows: int) -> Any:
+    """One weight for each row, or None. Large and lazy arrays are neither read nor copied."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = as_parameter(sample_weight, "sample_weight", (n_rows,))
+        return np.broadcast_to(float(sample_weight), n_rows)
+    if not (is_dask(sample_weight) or type(sample_weight) in (np.ndarray, np.memmap)):
+        sample_weight = as_parameter(sample_weight, "sample_weight")
+    if sample_weight.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight should have the shape {(n_rows,)}, but has {sample_weight.shape}."
+        )
+    return sample_weight
+
+
+def checked_row_weights(weights: Any, n_rows: int, first_row: int = 0) -> Array:
+    weights = as_parameter(weights, "sample_weight", (n_rows,))
     if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}.")
+        raise ValueError(f"sample_weight is negative at row {first_row + np.argmax(weights < 0)}.")
+    return weights
+
+
+def as_row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = checked_row_weights(
+        sample_weight if is_dask(sample_weight) else shaped_row_weights(sample_weight, n_rows),
+        n_rows,
+    )
     if not weights.any():
         raise ValueError("sample_weight must hold a non-zero weight, but all weights are zero.")
     return weights

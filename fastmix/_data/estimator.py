@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmix._data.checks import as_table, is_plain_table
+from fastmix._data.checks import as_table, is_dask, is_plain_table
 from fastmix._engine.threads import check_n_jobs
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -31,6 +31,26 @@ def atomic(method: Method) -> Method:
     return cast(Method, guarded)
 
 
+def row_by_row(method: Method) -> Method:
+    """Give a method whose results have one row for each row of X lazy results on Dask input."""
+
+    @functools.wraps(method)
+    def lazy_on_dask(self: Any, X: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not is_dask(X):
+            return method(self, X, *args, **kwargs)
+        from fastmix._data.dask_rows import threads_per_task
+
+        table = self._read_table(X, reset=False, lazy=True)
+        # A snapshot: the results must not change if the estimator is fitted again meanwhile.
+        model = object.__new__(type(self))
+        model.__dict__ = {**vars(self), "n_jobs": threads_per_task(self.n_jobs), "verbose": 0}
+        for name in ("feature_names_in_", "labels_"):
+            vars(model).pop(name, None)
+        return table.map_rows(lambda rows: method(model, rows, *args, **kwargs))
+
+    return cast(Method, lazy_on_dask)
+
+
 class Estimator(BaseEstimator):
     n_jobs: int | None
     # Attributes that depend on the CPU or on private classes. Pickles leave them to `_derive`.
@@ -39,14 +59,24 @@ class Estimator(BaseEstimator):
     def _derive(self) -> None:
         """Set the `_derived` attributes from the other fitted ones."""
 
-    def _read_table(self, X: Any, *, reset: bool, sparse: bool = False) -> Any:
-        """Convert X, and record (`reset`) or check its width and column names."""
+    def _read_table(self, X: Any, *, reset: bool, sparse: bool = False, lazy: bool = False) -> Any:
+        """Convert X, and record (`reset`) or check its width and column names.
+
+        Dask input stays where it is if `lazy`, and is otherwise read into memory.
+        """
         check_n_jobs(self.n_jobs)
         if is_plain_table(X) and not hasattr(self, "feature_names_in_"):
             if reset:
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == getattr(self, "n_features_in_", X.shape[1]):
                 return X
+        if is_dask(X) and lazy:
+            from fastmix._data.dask_rows import DaskTable
+
+            partitions = DaskTable(X)
+            validate_data(self, partitions.header, reset=reset, skip_check_array=True)
+            return partitions
+        X = X.compute() if is_dask(X) else X
         table = as_table(X, sparse=sparse)
         validate_data(
             self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True

@@ -17,6 +17,7 @@ ALL_ONES = read_only(np.empty(0))
 _BLOCK_CELLS = 1 << 23
 _BLOCK_CYCLES = 2e9
 _MIN_BLOCK_ROWS = 1024
+_CONVERTED_SHRINK = 32
 _PREVIEW_ROWS = 255
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -52,6 +53,11 @@ def _holds_nan(block: RowBlock) -> bool:
     return bool(np.isnan(block.X.min()))
 
 
+def mean_weight(weights: Array) -> float:
+    largest = weights.max()
+    return float(np.mean(weights / largest) * largest)
+
+
 def evenly_spaced(X: Array, count: int) -> Array:
     """At most `count` rows from all over X."""
     return X[:: -(-X.shape[0] // count)]
@@ -59,6 +65,12 @@ def evenly_spaced(X: Array, count: int) -> Array:
 
 def rows_per_block(n_features: float, cycles_per_row: float) -> int:
     return max(_MIN_BLOCK_ROWS, int(min(_BLOCK_CELLS / n_features, _BLOCK_CYCLES / cycles_per_row)))
+
+
+def rows_per_read(X: Array, cycles_per_row: float) -> int:
+    """The same for a table as the caller has it. Blocks that need converting stay in cache."""
+    is_ready = X.dtype == float_dtype(X.dtype) and X.flags.c_contiguous
+    return rows_per_block(X.shape[1] * (1 if is_ready else _CONVERTED_SHRINK), cycles_per_row)
 
 
 class RowSource:
@@ -77,28 +89,34 @@ class RowSource:
         n_jobs: int | None = None,
         *,
         allow_nan: bool = False,
+        first_row: int = 0,
+        has_gaps_known: bool = False,
     ) -> None:
-        self.has_gaps = allow_nan  # until the rows have been looked at
-        self.n_jobs, self.dtype = n_jobs, float_dtype(X.dtype)
-        self.row_numbers: Any = range(X.shape[0])
+        self.n_jobs = self.sample_n_jobs = n_jobs
+        self.has_gaps, self.dtype = allow_nan, float_dtype(X.dtype)
+        self.row_numbers: Any = range(first_row, first_row + X.shape[0])
         self.weight_unit, self.weights = 1.0, ALL_ONES
         if weights is not None:
             if not weights.all():
-                self._check_dropped(X, np.flatnonzero(weights == 0))
-                self.row_numbers = np.flatnonzero(weights)
-                X, weights = X[self.row_numbers], weights[self.row_numbers]
-            largest = weights.max()
-            self.weight_unit = float(np.mean(weights / largest) * largest)
+                self._check_dropped(X[weights == 0], first_row + np.flatnonzero(weights == 0))
+                kept = np.flatnonzero(weights)
+                X, weights, self.row_numbers = X[kept], weights[kept], first_row + kept
+            self.weight_unit = mean_weight(weights)
             self.weights = read_only(weights / self.weight_unit)
         self.X = self._convert(X)
         self.n_rows, self.n_features = X.shape
         self.cells_per_row: float = self.n_features
         # The evidence in the rows: weights above 1 count as rows, but those of a sample do not.
         self.n_observations = max(self.n_rows, self.total_weight)
-        self.has_gaps = allow_nan and self.reduce(_holds_nan, max, 1)
+        if not has_gaps_known:
+            self._look_for_gaps()
+
+    def _look_for_gaps(self) -> None:
+        """Where NaN is allowed but absent, the faster stages for complete rows can run."""
+        self.has_gaps = self.has_gaps and self.reduce(_holds_nan, max, 1)
 
     def _check_dropped(self, X: Any, rows: Array) -> None:
-        check_finite(X[rows], "X", rows, allow_nan=self.has_gaps)
+        check_finite(X, "X", rows, allow_nan=self.has_gaps)
 
     def _convert(self, X: Any) -> Any:
         return as_float_rows(X)
@@ -109,9 +127,9 @@ class RowSource:
 
     def check_enough_rows(self, needed: int, name: str) -> None:
         if self.n_rows < needed:
-            which = " with non-zero weight" if len(self.weights) else ""
             raise ValueError(
-                f"{name}={needed} is more than the n_samples={self.n_rows} rows of X{which}."
+                f"{name}={needed} is more than the n_samples={self.n_rows} rows of X, not counting "
+                "any of zero weight."
             )
 
     def blocks(self, cycles_per_row: float) -> Iterator[RowBlock]:
@@ -142,7 +160,7 @@ class RowSource:
         merge: Callable[[Summary, Summary], Summary],
         cycles_per_row: float,
         states: list[Any] | None,
-    ) -> tuple[Summary, list[Any]]:
+    ) -> tuple[Summary, list[Any] | None]:
         """Like `reduce`, but `step` also takes and returns its block's state, at first None."""
         merged, new_states = None, []
         for number, block in enumerate(self.blocks(cycles_per_row)):
@@ -154,36 +172,47 @@ class RowSource:
     def preview(self, count: int = _PREVIEW_ROWS) -> RowBlock:
         """At most `count` rows from all over the data, always the same, and with no period."""
         if self.n_rows <= count:
-            return self.whole()
+            return self.head(count)
         return self._rows_at(
             np.unique((np.arange(count) * _GOLDEN % 1 * self.n_rows).astype(np.int64))
         )
 
     def _rows_at(self, positions: Array) -> RowBlock:
-        numbers = positions if isinstance(self.row_numbers, range) else self.row_numbers[positions]
+        numbers = self.row_numbers
+        numbers = numbers.start + positions if isinstance(numbers, range) else numbers[positions]
         return RowBlock(as_float_rows(self.X[positions]), ALL_ONES, numbers, 0, self.has_gaps)
+
+    def _draw(self, quantiles: Array) -> tuple[RowBlock, Array]:
+        """The distinct rows at sorted quantiles of the weight, and any weights that they need."""
+        if not len(self.weights):
+            positions = np.minimum(quantiles * self.n_rows, self.n_rows - 1).astype(np.int64)
+            return self._rows_at(np.unique(positions)), ALL_ONES
+        running = self.weights.cumsum()
+        drawn = running[:-1].searchsorted(quantiles * running[-1], side="right")
+        positions, counts = np.unique(drawn, return_counts=True)
+        return self._rows_at(positions), counts
+
+    def _standing_for_self(
+        self, block: RowBlock, weights: Array, n_observations: float
+    ) -> "RowSource":
+        rows = RowSource(
+            block.X, weights if len(weights) else None, self.sample_n_jobs, allow_nan=self.has_gaps
+        )
+        rows.row_numbers, rows.n_observations = block.row_numbers, n_observations
+        rows.weight_unit = self.total_weight / rows.n_rows
+        return rows
+
+    def in_memory(self) -> "RowSource":
+        return self
 
     def sample(self, count: int, rng: np.random.RandomState) -> "RowSource":
         """About `count` random rows in memory, with the same total weight. Few rows stay whole."""
         if self.n_rows <= 2 * count:
-            return self
-        targets, weights = np.sort(rng.random_sample(count)), None
-        if len(self.weights):
-            running = self.weights.cumsum()
-            drawn = running[:-1].searchsorted(targets * running[-1], side="right")
-            positions, weights = np.unique(drawn, return_counts=True)
-        else:
-            positions = np.unique((targets * self.n_rows).astype(np.int64))
-        block = self._rows_at(positions)
-        sample = RowSource(block.X, weights, self.n_jobs, allow_nan=self.has_gaps)
-        sample.row_numbers, sample.weight_unit = (
-            block.row_numbers,
-            self.total_weight / sample.n_rows,
-        )
-        sample.n_observations = sample.n_rows * max(1, self.weight_unit)
-        return sample
+            return self.in_memory()
+        block, weights = self._draw(np.sort(rng.random_sample(count)))
+        return self._standing_for_self(block, weights, block.n_rows * max(1, self.weight_unit))
 
-    def for_seeding(self, random_state: np.random.RandomState) -> "RowSource":
+    def for_seeding(self, rng: np.random.RandomState) -> "RowSource":
         """Rows in memory that a start can be chosen from."""
         return self
 

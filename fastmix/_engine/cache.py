@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import pickle
+import sys
 import uuid
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import llvmlite
 import numba
 from numba.core import caching, config, serialize
+from numba.core.compiler import CompileResult
 
 _PACKAGE = Path(__file__).parent.parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -54,39 +56,41 @@ class KernelCache(caching.NullCache):
         return hashlib.sha256(self._stamp + payload).digest()
 
     @functools.cached_property
-    def _storage(self) -> Any:
+    def cache_path(self) -> str | None:
+        """Numba's choice of a writable folder. Without one, every process compiles for itself."""
         try:
-            return caching.CompileResultCacheImpl(self._function)
-        except RuntimeError:  # no writable folder: every process compiles for itself
+            return caching.CompileResultCacheImpl(self._function).locator.get_cache_path()
+        except RuntimeError:
             return None
 
-    @property
-    def cache_path(self) -> str | None:
-        return self._storage and self._storage.locator.get_cache_path()
+    def _preferred_folder(self) -> str:
+        """Even if it is read-only, as in a container image, it may hold code."""
+        kind = caching.UserProvidedCacheLocator if config.CACHE_DIR else caching.InTreeCacheLocator
+        return kind(self._function, self._function.__code__.co_filename).get_cache_path()
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        variant = repr((tuple(map(str, signature)), codegen.magic_tuple(), config.BOUNDSCHECK))
-        digest = hashlib.sha256(variant.encode()).hexdigest()[:24]
-        return Path(str(self.cache_path), f"{self._storage.filename_base}.{digest}.nbc")
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        types = tuple(map(str, signature))
+        variant = self._function.__module__, types, codegen.magic_tuple(), config.BOUNDSCHECK
+        digest = hashlib.sha256(repr(variant).encode()).hexdigest()[:24]
+        return f"{self._function.__name__}.{sys.implementation.cache_tag}.{digest}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if self._storage is None:
-            return None
-        try:
-            stored = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
-            return None
-        seal, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if seal != self._seal(payload):
-            return None
-        context.refresh()
-        return self._storage.rebuild(context, pickle.loads(payload))
+        for folder in filter(None, (self._preferred_folder(), self.cache_path)):
+            try:
+                stored = Path(folder, self._file_name(signature, context.codegen())).read_bytes()
+            except OSError:
+                continue
+            seal, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+            if seal == self._seal(payload):
+                context.refresh()
+                return CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if self._storage is None or not self._storage.check_cachable(result):
+        if self.cache_path is None or result.library.has_dynamic_globals:
             return
-        payload = serialize.dumps(self._storage.reduce(result))
-        path = self._path(signature, result.codegen)
+        payload = serialize.dumps(result._reduce())
+        path = Path(self.cache_path, self._file_name(signature, result.codegen))
         draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         with contextlib.suppress(OSError):  # a full disk must not fail the caller's fit
             try:

@@ -38,10 +38,11 @@ def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
 
 
 def reused(allocate: Callable[..., Result]) -> Callable[..., Result]:
-    """Keep the last few scratch areas, each private to the Python thread that asked for it."""
+    """Keep each Python thread's last few scratch areas, for as long as the thread lives."""
 
-    @functools.lru_cache(maxsize=4)
-    def for_thread(thread: int, *sizes: Any) -> Result:
-        return allocate(*sizes)
+    class PerThread(threading.local):
+        def __init__(self) -> None:
+            self.get = functools.lru_cache(maxsize=4)(allocate)
 
-    return lambda *sizes: for_thread(threading.get_ident(), *sizes)
+    areas = PerThread()
+    return lambda *sizes: areas.get(*sizes)

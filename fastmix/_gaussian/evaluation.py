@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastmix._data.checks import as_float_rows, float_dtype
-from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_block
+from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_read
 from fastmix._engine.elementary import LOWEST_EXPONENT
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
@@ -58,7 +58,7 @@ def evaluate(
     is_tiny = n_rows <= _FEW_ROWS and not gaussians.kind.is_shared
     plan = careful_plan(n_features) if is_tiny else choose_plan(gaussians, dtype)
     packed = pack_model(gaussians, log_weights, plan, n_jobs)
-    step = rows_per_block(n_features, cycles_per_row(gaussians.kind, plan, n_components))
+    step = rows_per_read(X, cycles_per_row(gaussians.kind, plan, n_components))
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
         block = RowBlock(as_float_rows(X[rows]), ALL_ONES, row_numbers[rows], 0, allows_nan)

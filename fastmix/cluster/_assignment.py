@@ -5,9 +5,9 @@ import operator
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from fastmix._data.checks import as_float_rows, check_finite, check_output_size, float_dtype
+from fastmix._data.reading import source_for
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._data.sparse import SparseSource
 from fastmix._distance.packing import choose_frame
@@ -21,10 +21,6 @@ _FEW_CELLS = (
     1 << 18
 )  # rows x centres x features that exact distances get through faster than packing
 _FEW_ROWS = 32
-
-
-def source_for(table: Any, weights: Array | None, n_jobs: int | None) -> RowSource:
-    return (SparseSource if scipy.sparse.issparse(table) else RowSource)(table, weights, n_jobs)
 
 
 def _passes_for(source: RowSource, centres: Array) -> Passes:
@@ -71,8 +67,6 @@ def inertia_of(source: RowSource, centres: Array) -> float:
     passes = _passes_for(source, centres)
 
     def of_block(block: RowBlock) -> float:
-        labels = np.empty(block.n_rows, np.int32)
-        passes.label(block, labels)
-        return float(passes.survey(centres, block, labels).inertia.sum())
+        return float(passes.survey(centres, block, passes.label(block)).inertia.sum())
 
     return source.reduce(of_block, operator.add, passes.cycles_per_row) * source.weight_unit

@@ -12,15 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from fastmix._data.checks import (
     as_parameter,
     as_random_state,
-    as_row_weights,
     as_table,
     check_flag,
     check_integer,
     check_non_negative,
     check_option,
+    is_dask,
 )
-from fastmix._data.estimator import Estimator, atomic
+from fastmix._data.estimator import Estimator, atomic, row_by_row
 from fastmix._data.progress import progress
+from fastmix._data.reading import source_for
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
@@ -28,7 +29,6 @@ from fastmix.cluster._assignment import (
     distances_to_centres,
     inertia_of,
     nearest_centres,
-    source_for,
 )
 from fastmix.cluster._lloyd import mean_variance, run_lloyd
 from fastmix.cluster._seeding import choose_seeds
@@ -71,7 +71,7 @@ def kmeans_plusplus(
     if n_local_trials is not None:
         check_integer(n_local_trials, "n_local_trials", 1)
     table, rng = as_table(X, sparse=True), as_random_state(random_state)
-    source = source_for(table, as_row_weights(sample_weight, table.shape[0]), n_jobs)
+    source = source_for(table, sample_weight, n_jobs)
     source.check_enough_rows(n_clusters, "n_clusters")
     rows = source.for_seeding(rng)
     seeds = choose_seeds(rows, n_clusters, rng, n_local_trials)
@@ -191,14 +191,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """
         self._check_parameters()
         table, rng = (
-            self._read_table(X, reset=True, sparse=True),
+            self._read_table(X, reset=True, sparse=True, lazy=True),
             as_random_state(self.random_state),
         )
-        source = source_for(table, as_row_weights(sample_weight, table.shape[0]), self.n_jobs)
+        source = source_for(table, sample_weight, self.n_jobs)
         source.check_enough_rows(self.n_clusters, "n_clusters")
         tolerance = self.tol and self.tol * mean_variance(source)
         with progress(self.verbose, "k-means", "iterations") as advance:
-            starts = (self._start(table, source, rng) for _ in range(self._n_runs()))
+            starts = (
+                self._start(X if is_dask(X) else table, source, rng) for _ in range(self._n_runs())
+            )
             runs = (run_lloyd(source, start, self.max_iter, tolerance, advance) for start in starts)
             best = min(runs, key=lambda run: run.inertia)
         if best.n_filled < self.n_clusters:
@@ -209,10 +211,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 stacklevel=3,
             )
         self.cluster_centers_ = best.centres.astype(source.dtype)
-        if source.n_rows == table.shape[0]:
+        if best.labels and source.n_rows == table.shape[0]:
             self.labels_ = best.all_labels()
-        else:  # rows without weight took no part
-            self.labels_ = nearest_centres(table, self._centres(), self.n_jobs)
+        else:  # rows without weight took no part, and large sources keep no labels
+            self.labels_ = self.predict(X)
         self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
         return self
 
@@ -225,17 +227,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return len(self.cluster_centers_)
 
     def _read_rows(self, X: Any) -> tuple[Any, Array]:
-        centres, table = self._centres(), self._read_table(X, reset=False, sparse=True)
+        centres, table = self._centres(), self._read_table(X, reset=False, sparse=True, lazy=True)
         if centres.shape[1:] != table.shape[1:] or not centres.size:
             raise ValueError(
                 f"X has {table.shape[1]} features, but cluster_centers_ is {centres.shape}."
             )
         return table, centres
 
+    @row_by_row
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, of shape (n_samples,)."""
         return nearest_centres(*self._read_rows(X), self.n_jobs)
 
+    @row_by_row
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, of shape (n_samples, n_clusters)."""
         return distances_to_centres(*self._read_rows(X), self.n_jobs)
@@ -243,8 +247,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
         table, centres = self._read_rows(X)
-        weights = as_row_weights(sample_weight, table.shape[0])
-        return -inertia_of(source_for(table, weights, self.n_jobs), centres)
+        return -inertia_of(source_for(table, sample_weight, self.n_jobs), centres)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
         """`fit`, and return `labels_`."""
@@ -253,6 +256,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def fit_transform(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
         """`fit`, then `transform` on the same rows."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if is_dask(state.get("labels_")):  # pickles hold only plain arrays
+            del state["labels_"]
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -28,7 +28,7 @@ class Clustering(NamedTuple):
     inertia: float  # in units of the source's weights
     n_iter: int
     n_filled: int  # clusters that have rows
-    labels: list[Array]  # for each block, padded with the number of clusters
+    labels: list[Array]  # for each block if the source keeps them, padded with the cluster count
 
     def all_labels(self) -> Array:
         padded = np.concatenate(self.labels)
@@ -100,6 +100,8 @@ class _Run:
         changes, self.memories = self.source.reduce_with_state(
             step, _merge_changes, passes.cycles_per_row, self.memories
         )
+        if self.memories is None:  # the source keeps no labels, so every row was added afresh
+            self.clusters.sums[:] = self.clusters.turnover[:] = 0
         self.has_moved = False
         return changes
 
@@ -108,9 +110,11 @@ class _Run:
             Passes.prepare(self.source, centres, self.frame),
             _anchors_at(self.source, centres),
         )
+        labelling = None if self.memories else Passes.prepare(self.source, self.centres, self.frame)
 
         def step(block: RowBlock, memory: Any) -> tuple[Survey, Any]:
-            return passes.survey(anchors, block, memory.labels), memory
+            labels = labelling.label(block) if labelling else memory.labels
+            return passes.survey(anchors, block, labels), memory
 
         return self.source.reduce_with_state(
             step, _merge_surveys, passes.cycles_per_row, self.memories
@@ -181,7 +185,7 @@ def run_lloyd(
             break
     if source.dtype == FLOAT32:  # the labels must belong to the centres that the caller will hold
         run.move_to(run.centres.astype(FLOAT32).astype(FLOAT64))
-    if run.has_moved:
+    if run.has_moved and run.memories:
         run.reassign()
     found = run.survey(run.centres)
     n_filled = int(np.count_nonzero(found.sums[:, COUNT]))

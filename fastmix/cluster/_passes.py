@@ -178,7 +178,8 @@ class Passes(NamedTuple):
         )
         return Changes(sums[:, :count].sum(axis=0), int(n_changed.sum())), memory
 
-    def label(self, block: RowBlock, labels: Array) -> None:
+    def label(self, block: RowBlock, out: Array | None = None) -> Array:
+        labels = np.empty(block.n_rows, np.int32) if out is None else out
         division = split(block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL)
         suspects = np.empty(division.n_parts, bool)
         lloyd.label_rows(division, block.X, self.centres, self._work(division), labels, suspects)
@@ -186,6 +187,7 @@ class Passes(NamedTuple):
             block.check_finite()
             if isinstance(block, SparseBlock):
                 raise ValueError("Squared distances from X overflow float64. Rescale X.")
+        return labels
 
     def survey(self, anchors: Array, block: RowBlock, labels: Array) -> Survey:
         (count, n_features), (division, sums) = self.shape, self._divide(block)

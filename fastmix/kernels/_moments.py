@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._data.checks import as_float_rows, as_parameter, as_table, check_finite
-from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.reading import source_for
+from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
@@ -53,7 +54,10 @@ def weighted_moments(
         `mass` (n_components,), `means` (n_components, n_features) and `covariances`.
     """
     check_n_jobs(n_jobs)
-    kind, source = covariance.covariance_type(covariance_type), RowSource(as_table(X), None, n_jobs)
+    kind, source = (
+        covariance.covariance_type(covariance_type),
+        source_for(as_table(X), None, n_jobs),
+    )
     weights = as_table(resp, "resp")
     if len(weights) != source.n_rows:
         raise ValueError(f"resp has {len(weights)} rows, but X has {source.n_rows}.")

@@ -12,6 +12,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.parameters import Gaussians
 
+CRITERIA = ("bic", "aic", "icl")
 _CYCLES_PER_PROBABILITY = 1000  # overstated, to keep each block's probabilities small
 
 

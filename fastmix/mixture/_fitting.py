@@ -164,7 +164,7 @@ class EMEstimator(MixtureModel, ABC):
         """
         self._check_parameters()
         source = mixture_source(
-            self._read_table(X, reset=True), sample_weight, self.missing, self.n_jobs
+            self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
         )
         check_two_rows(source)
         problem, run = self._fit_source(

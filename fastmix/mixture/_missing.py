@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.checks import NaNError, as_row_weights, check_option
+from fastmix._data.checks import NaNError, check_option
 from fastmix._data.estimator import Method
+from fastmix._data.reading import source_for
 from fastmix._data.sources import RowSource
 from fastmix.mixture._columns import Columns
 
@@ -33,8 +34,7 @@ def names_missing_option(method: Method) -> Method:
 
 def mixture_source(table: Any, sample_weight: Any, missing: str, n_jobs: int | None) -> RowSource:
     check_option(missing, "missing", MISSING_OPTIONS)
-    weights = as_row_weights(sample_weight, len(table))
-    return RowSource(table, weights, n_jobs, allow_nan=missing == "marginalize")
+    return source_for(table, sample_weight, n_jobs, allow_nan=missing == "marginalize")
 
 
 def check_no_empty_column(source: RowSource) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
 from fastmix._data.checks import as_parameter, as_random_state, check_integer
-from fastmix._data.estimator import Estimator
+from fastmix._data.estimator import Estimator, row_by_row
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType, covariance_type
 from fastmix._gaussian.evaluation import evaluate, log_of
@@ -72,7 +72,7 @@ class MixtureModel(DensityMixin, Estimator):
         return log_of(weights)
 
     def _read_rows(self, X: ArrayLike, gaussians: Gaussians) -> Array:
-        table = self._read_table(X, reset=False)
+        table = self._read_table(X, reset=False, lazy=True)
         if table.shape[1] != gaussians.means.shape[1]:
             raise ValueError(
                 f"X has {table.shape[1]} features, but means_ has {gaussians.means.shape[1]}."
@@ -86,14 +86,17 @@ class MixtureModel(DensityMixin, Estimator):
         allows_nan = self.missing == "marginalize"
         return evaluate(table, gaussians, log_weights, self.n_jobs, allows_nan=allows_nan, **wanted)
 
+    @row_by_row
     def predict(self, X: ArrayLike) -> Array:
         """The most probable component of each row, of shape (n_samples,)."""
         return self._evaluate(X, labels=True).labels
 
+    @row_by_row
     def predict_proba(self, X: ArrayLike) -> Array:
         """Each component's probability for each row, of shape (n_samples, n_components)."""
         return self._evaluate(X, by_component=True, scores=True).by_component
 
+    @row_by_row
     def score_samples(self, X: ArrayLike) -> Array:
         """The log-likelihood of each row, of shape (n_samples,)."""
         return self._evaluate(X, scores=True).scores
@@ -111,6 +114,7 @@ class MixtureModel(DensityMixin, Estimator):
         evidence = self._evidence(X, sample_weight)
         return evidence.log_likelihood / evidence.n_rows
 
+    @row_by_row
     def impute(self, X: ArrayLike) -> Array:
         """X as a new array, with each NaN replaced by its mean given the row's other cells."""
         gaussians = self._gaussians()

@@ -14,7 +14,7 @@ from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 from fastmix.mixture._columns import profile_columns
-from fastmix.mixture._criteria import weigh_evidence
+from fastmix.mixture._criteria import CRITERIA, weigh_evidence
 from fastmix.mixture._diagnosis import find_collapsed
 from fastmix.mixture._em import Problem
 from fastmix.mixture._fitting import check_two_rows, warn_once
@@ -22,7 +22,6 @@ from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._loop import Run
 from fastmix.mixture._missing import mixture_source, names_missing_option
 
-_CRITERIA = ("bic", "aic", "icl")
 _GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")
 
 
@@ -118,11 +117,11 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
     @names_missing_option
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit every model to X, of shape (n_samples, n_features). Weights count as rows."""
-        check_option(self.criterion, "criterion", _CRITERIA)
+        check_option(self.criterion, "criterion", CRITERIA)
         check_integer(self.verbose, "verbose", 0)
         self._model()._check_parameters()
         source = mixture_source(
-            self._read_table(X, reset=True), sample_weight, self.missing, self.n_jobs
+            self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
         )
         check_two_rows(source)
         grid, columns = self._grid(source), profile_columns(source, find_dependent=True)

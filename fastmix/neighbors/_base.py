@@ -10,8 +10,8 @@ from sklearn import get_config
 from sklearn.neighbors import BallTree, KDTree
 from sklearn.utils import check_array
 
-from fastmix._data.checks import check_integer, check_option
-from fastmix._data.estimator import Estimator
+from fastmix._data.checks import check_integer, check_option, is_dask
+from fastmix._data.estimator import Estimator, row_by_row
 from fastmix._data.progress import progress
 from fastmix._distance.index import Index, gather_tables, query_blocks
 from fastmix._distance.ragged import from_table
@@ -130,6 +130,7 @@ class NeighborsBase(Estimator):
                 yield slice(0, n_queries), queries
                 advance(n_queries)
 
+    @row_by_row
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -171,6 +172,7 @@ class NeighborsBase(Estimator):
         It holds ones if `mode` is "connectivity", and distances if it is "distance".
         """
         check_option(mode, "mode", GRAPH_MODES)
+        X = X.compute() if is_dask(X) else X  # a sparse graph is not lazy
         return as_graph(from_table(*self.kneighbors(X, n_neighbors)), mode, self.n_samples_fit_)
 
     def __sklearn_tags__(self) -> Any:

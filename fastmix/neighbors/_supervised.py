@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastmix._data.checks import check_option, check_output_size
-from fastmix._data.estimator import atomic
+from fastmix._data.estimator import atomic, row_by_row
 from fastmix._engine.memory import Array
 from fastmix.neighbors._base import NeighborsBase
 from fastmix.neighbors._votes import (
@@ -153,12 +153,14 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
         ]
         return [np.concatenate(output) for output in zip(*blocks, strict=True)]
 
+    @row_by_row
     def predict(self, X: Any) -> Array:
         """A class for each row and output. With X=None, for each training row from the others."""
         outputs = zip(self._classes(), self._by_output(X, as_shares=False), strict=True)
         labels = [np.asarray(classes)[chosen] for classes, chosen in outputs]
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 
+    @row_by_row
     def predict_proba(self, X: Any) -> Any:
         """Shares of the vote, of shape (n_queries, n_classes), or a list of those by output."""
         shares = self._by_output(X, as_shares=True)
@@ -190,6 +192,7 @@ class KNeighborsRegressor(RegressorMixin, _Voting):
         super()._derive()
         self._tallies = group_totals(self._y.reshape(len(self._y), -1), self._index.groups)
 
+    @row_by_row
     def predict(self, X: Any) -> Array:
         """Targets for each row. With X=None, for each training row from the others."""
         self._check_fitted("_tallies")

@@ -14,7 +14,7 @@ from fastmix._data.checks import (
     check_option,
     check_output_size,
 )
-from fastmix._data.estimator import atomic
+from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.sources import evenly_spaced
 from fastmix._distance.index import Index
 from fastmix._distance.ragged import concatenate, keep, owners
@@ -132,6 +132,7 @@ class NearestNeighbors(NeighborsBase):
             )
         return concatenate(parts)
 
+    @row_by_row
     def radius_neighbors(
         self,
         X: Any = None,

@@ -9,10 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from fastmix._data.checks import check_option
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
+from fastmix.mixture._criteria import CRITERIA
 from fastmix.plot import _style
 from fastmix.plot._models import fitted, fitted_mixture
-
-_CRITERIA = ("bic", "aic", "icl")
 
 
 def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
@@ -35,7 +34,7 @@ def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = No
     """
     results = fitted(search, "results_", "GaussianMixtureSearch").results_
     criterion = search.criterion if criterion is None else criterion
-    check_option(criterion, "criterion", _CRITERIA)
+    check_option(criterion, "criterion", CRITERIA)
     counts, kinds, scores = (
         np.asarray(results[key]) for key in ("n_components", "covariance_type", criterion)
     )

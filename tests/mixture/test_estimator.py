@@ -27,8 +27,6 @@ from tests.support import (
     compiled_signatures,
     draw,
     mixture_options,
-    output_of,
-    start_python,
 )
 
 X = draw("full", gap=8).X
@@ -329,7 +327,3 @@ def test_sample_refuses_assigned_covariances_that_are_not_positive_definite(kind
 def test_progress_is_shown_on_request(capsys, verbose):
     unfitted(verbose=verbose).fit(X)
     assert ("log_likelihood" in "".join(capsys.readouterr())) == bool(verbose)
-
-
-def test_the_demo_runs():
-    assert "Fitted" in output_of(start_python("-m", "fastmix", "demo"))
