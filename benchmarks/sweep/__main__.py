@@ -22,7 +22,7 @@ def main() -> None:
     add("--seed", type=int, default=0)
     add("--cases", type=int, default=200)
     add("--limit", type=float, default=0.4, help="most estimated seconds for a peer's call")
-    add("--budget", type=float, default=0.05, help="seconds of timing for each side of a case")
+    add("--budget", type=float, default=0.1, help="seconds of timing for each side of a case")
     add("--profile", action="store_true", help="run fastmix's side of --only under cProfile")
     either("--only", type=Draw.parse, nargs="+", metavar="ID", help="these cases, drawn or edited")
     either("--write", action="store_true", help="update docs/performance.md")

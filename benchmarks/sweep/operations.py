@@ -12,6 +12,7 @@ from sklearn import cluster, metrics, mixture, neighbors
 
 import fastmix
 from benchmarks import vectorised
+from benchmarks.bayesian import warm_start
 from benchmarks.checks import spot_rows
 from benchmarks.sweep import costs
 from benchmarks.sweep.cases import Draw, Inputs
@@ -53,28 +54,34 @@ def only(library: Any, name: str = SKLEARN) -> Callable[[Draw], dict[str, Any]]:
     return lambda case: {name: library}
 
 
-def fit_mixture(estimator: type, inputs: Inputs, **start: Any) -> Run:
+def table(library: Any, inputs: Inputs) -> Any:
+    """For peers that take no DataFrame. Converting it is part of their timed call."""
+    return inputs.X if library in (fastmix, fastmix.kernels) else np.asarray(inputs.X)
+
+
+def fit_mixture(estimator: type, inputs: Inputs, start: dict[str, Any]) -> Run:
+    case, plain = inputs.case, {"tol": 0, "reg_covar": REG_COVAR, "init_params": "kmeans"}
     model = estimator(
-        n_components=inputs.case.k,
-        covariance_type=inputs.case.kind,
-        tol=0,
-        reg_covar=REG_COVAR,
-        max_iter=EM_ITERATIONS,
-        init_params="random_from_data",
-        random_state=0,
-        **start,
+        n_components=case.k, covariance_type=case.kind, max_iter=EM_ITERATIONS, **plain
     )
-    # scikit-learn's `fit` also labels the rows, so only `fit_predict` is equal work.
-    return lambda: [model.fit_predict(inputs.X), model.n_iter_, model.lower_bound_, model.means_]
+
+    def run() -> list[Any]:
+        vars(model).update(start)
+        # scikit-learn's `fit` also labels the rows, so only `fit_predict` is equal work.
+        return [model.fit_predict(inputs.X), model.n_iter_, model.lower_bound_, model.means_]
+
+    return run
 
 
 def em(library: Any, inputs: Inputs) -> Run:
     start = {"weights_init": inputs.mixture.weights, "precisions_init": inputs.precisions}
-    return fit_mixture(library.GaussianMixture, inputs, means_init=inputs.start, **start)
+    return fit_mixture(library.GaussianMixture, inputs, start | {"means_init": inputs.start})
 
 
 def bayesian(library: Any, inputs: Inputs) -> Run:
-    return fit_mixture(library.BayesianGaussianMixture, inputs)  # one seed picks the same rows
+    gaussians = inputs.mixture._replace(means=inputs.start)
+    start = warm_start(gaussians, inputs.precisions_cholesky, inputs.case.kind, inputs.case.n)
+    return fit_mixture(library.BayesianGaussianMixture, inputs, start)
 
 
 def mixture_method(method: str, library: Any, inputs: Inputs) -> Run:
@@ -91,8 +98,7 @@ def gaussian_kernel(kernel: str, library: Any, inputs: Inputs) -> Run:
     if kernel == "weighted_moments":
         resp = vectorised.responsibilities(inputs.rows, *rest, inputs.case.kind)[0]
         rest = [np.where(resp < 1e-30, 0, resp)]  # subnormal products would slow BLAS down
-    read = np.asarray if library is vectorised else lambda X: X
-    return lambda: getattr(library, kernel)(read(inputs.X), *rest, inputs.case.kind)
+    return lambda: getattr(library, kernel)(table(library, inputs), *rest, inputs.case.kind)
 
 
 def lloyd(library: Any, inputs: Inputs) -> Run:
@@ -101,7 +107,7 @@ def lloyd(library: Any, inputs: Inputs) -> Run:
 
 
 def seeds(library: Any, inputs: Inputs) -> Run:
-    return lambda: library.kmeans_plusplus(inputs.X, inputs.case.k, random_state=0)[0]
+    return lambda: library.kmeans_plusplus(table(library, inputs), inputs.case.k, random_state=0)[0]
 
 
 def typical_distance(inputs: Inputs, centres: np.ndarray) -> list[Any]:
