@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 DTYPES = ("float64", "float32")
+QUICK_ROWS = 20_000
 
 Run = Callable[[], Any]  # the timed call, which returns the contender's answer
 Notes = dict[str, float]  # figures to report beside a time, such as an iteration count
+UNFINISHED = "unfinished"  # a note that counts the work left when a time limit stopped a contender
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Contender:
     rules: Sequence[Rule] = ()
     role: Literal["subject", "peer", "baseline", "limit"] = "peer"
     optional: str | None = None  # a module that may not be installed
+    compiles: bool = False  # on its first call, as the subject always may
 
     def reason_to_skip(self, case: Case) -> str | None:
         return next(filter(None, (rule(case) for rule in self.rules)), None)
@@ -85,15 +88,15 @@ class Task:
     per_iteration: bool = False  # the answers then have an `n_iter` attribute
     flops: Callable[[Case], float | None] = lambda case: None
     charted: bool = False
+    both_dtypes: bool = True  # or they alternate, in a full run too
 
     def variants(self, full: bool) -> Iterator[Case]:
         """Every case in both dtypes or, for a quick run, shrunk and in alternating dtypes."""
         for i, case in enumerate(self.cases):
-            if full:
-                yield from (replace(case, dtype=dtype) for dtype in DTYPES)
-            else:
-                n, queries = min(case.n, 20_000), min(case.queries, 1_000)
-                yield replace(case, n=n, queries=queries, dtype=DTYPES[i % 2])
+            if not full:
+                case = replace(case, n=min(case.n, QUICK_ROWS), queries=min(case.queries, 1_000))
+            dtypes = DTYPES if full and self.both_dtypes else [DTYPES[i % 2]]
+            yield from (replace(case, dtype=dtype) for dtype in dtypes)
 
     def group(self, case: Case) -> str:
         return f"{self.name}: {case.label}, {case.dtype}"

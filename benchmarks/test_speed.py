@@ -7,7 +7,7 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.table import Case, Contender, Run, Task
-from benchmarks.timing import time_calls, time_iterations
+from benchmarks.timing import first_call, settle, time_calls, time_iterations
 
 
 class ReplayClock:
@@ -47,15 +47,16 @@ def test_speed(
         return whole_fit
 
     run = contender.prepare(case)
-    answer = run()  # also the warm-up
+    answer, known = first_call(run, contender.compiles or contender.role == "subject")
     notes = None if contender.role == "limit" else task.check(case, answer)
     del answer
+    settle()  # the check's BLAS threads
 
     benchmark.group, benchmark.name = task.group(case), contender.name
     benchmark.extra_info.update(notes or {})
     if benchmark.disabled:
         CLOCK.replay(benchmark, [0.0])
     elif task.per_iteration:
-        CLOCK.replay(benchmark, time_iterations(run, lengthen, budget))
+        CLOCK.replay(benchmark, time_iterations(run, lengthen, budget, known))
     else:
-        CLOCK.replay(benchmark, time_calls(run, budget))
+        CLOCK.replay(benchmark, time_calls(run, budget, known))

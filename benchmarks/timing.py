@@ -1,12 +1,15 @@
 """Timing within a budget of seconds. Each function returns one time for each round."""
 
 import math
+import sys
 from collections.abc import Callable
 from time import perf_counter, process_time, sleep
+from typing import Any
 
 from benchmarks.table import Run
 
 SHORTEST_ROUND = 1e-3  # quicker calls are repeated within a round, to drown the timer's cost
+SLOW = 1.0  # seconds, beside which cold caches hardly count
 
 
 def settle() -> None:
@@ -25,8 +28,22 @@ def elapsed(run: Run, calls: int = 1) -> float:
     return (perf_counter() - start) / calls
 
 
-def time_calls(run: Run, budget: float) -> list[float]:
-    """Seconds per call of a warmed-up `run`. Up to three budgets go to getting three rounds."""
+def first_call(run: Run, compiles: bool) -> tuple[Any, float | None]:
+    """The answer and, if the call was slow and a warm one would be no quicker, its time."""
+    modules, start = len(sys.modules), perf_counter()
+    answer = run()
+    seconds = perf_counter() - start
+    least = SLOW if len(sys.modules) == modules else 10 * SLOW  # it may have imported lazily
+    return answer, seconds if seconds > least and not compiles else None
+
+
+def time_calls(run: Run, budget: float, known: float | None = None) -> list[float]:
+    """Seconds per call of a warmed-up `run`. Up to three budgets go to getting three rounds.
+
+    `known` is the time from `first_call`, which is the only round unless the budget allows more.
+    """
+    if known and known > 3 * budget:
+        return [known]
     start = perf_counter()
     rounds = [elapsed(run)]
     while perf_counter() - start < budget * (3 if len(rounds) < 3 else 1):
@@ -34,12 +51,14 @@ def time_calls(run: Run, budget: float) -> list[float]:
     return rounds
 
 
-def time_iterations(short: Run, lengthen: Callable[[int], Run], budget: float) -> list[float]:
+def time_iterations(
+    short: Run, lengthen: Callable[[int], Run], budget: float, known: float | None = None
+) -> list[float]:
     """Seconds per iteration: a long fit less the warmed-up short one, so that set-up cancels.
 
     `lengthen(extra)` prepares the same fit with that many more iterations.
     """
-    shorts = time_calls(short, budget / 8)
+    shorts = time_calls(short, budget / 8, known)
     # Noise grows with the short fit, so the difference must be nearly as long, or for fits that
     # take seconds a third as long.
     enough = max(budget / 4, min(0.8 * min(shorts), 1.0), min(shorts) / 3)

@@ -3,7 +3,7 @@
 To add a family, write a module with a `TASKS` list and name it here.
 """
 
-from benchmarks.families import em, kernels, kmeans, neighbors, pairwise, predict
+from benchmarks.families import em, kernels, kmeans, neighbors, pairwise, predict, toolkit
 from benchmarks.table import Task
 
 FAMILIES: dict[str, list[Task]] = {
@@ -13,4 +13,5 @@ FAMILIES: dict[str, list[Task]] = {
     "neighbors": neighbors.TASKS,
     "pairwise": pairwise.TASKS,
     "kmeans": kmeans.TASKS,
+    "toolkit": toolkit.TASKS,
 }

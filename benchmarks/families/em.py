@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -52,18 +53,31 @@ class Fit(NamedTuple):
     n_iter: int
 
 
-def configured(estimator: type, case: Case) -> Any:
-    """A GaussianMixture that runs exactly `case.n_iter` iterations from the common start."""
+def plain_settings(case: Case) -> dict[str, Any]:
+    """Exactly `case.n_iter` plain iterations, with nothing left to fastmix's "auto"."""
+    return {
+        "n_components": case.k,
+        "covariance_type": case.kind,
+        "tol": 0,
+        "reg_covar": REG_COVAR,
+        "max_iter": case.n_iter,
+        "init_params": "kmeans",  # unused, since a whole start is given
+    }
+
+
+def configured(estimator: type, case: Case, **options: Any) -> Any:
+    """A GaussianMixture that runs from the common start."""
     weights, means, unit = data.mixture_start(case)
     start = {"weights_init": weights, "means_init": means, "precisions_init": unit}
-    return estimator(
-        case.k, covariance_type=case.kind, tol=0, reg_covar=REG_COVAR, max_iter=case.n_iter, **start
-    )
+    return estimator(**plain_settings(case), **start, **options)
+
+
+def fitting(model: Any, X: np.ndarray) -> Run:
+    return lambda: Fit(model.fit(X).weights_, model.means_, model.covariances_, model.n_iter_)
 
 
 def fit_estimator(estimator: type, case: Case) -> Run:
-    X, model = data.blobs(case), configured(estimator, case)
-    return lambda: Fit(model.fit(X).weights_, model.means_, model.covariances_, model.n_iter_)
+    return fitting(configured(estimator, case), data.blobs(case))
 
 
 def fit_naive(case: Case) -> Run:
@@ -160,8 +174,8 @@ def after_one_step(case: Case) -> naive.Mixture:
     return naive.Mixture(mass / case.n, means, covariances + REG_COVAR * start.covariances)
 
 
-def check_fit(case: Case, fit: Fit) -> None:
-    for actual, expected in zip(fit[:3], after_one_step(case), strict=True):
+def assert_same_mixture(case: Case, found: Sequence[Any], reference: Sequence[Any]) -> None:
+    for actual, expected in zip(found[:3], reference[:3], strict=True):
         assert_close(case, np.asarray(actual), expected, sums=True)
 
 
@@ -200,7 +214,7 @@ TASKS = [
             Contender("gmmx", fit_gmmx, [float32_only, supports("full", "diag")], optional="gmmx"),
             Contender("naive", fit_naive, [small_only], "baseline"),
         ],
-        check_fit,
+        lambda case, fit: assert_same_mixture(case, fit, after_one_step(case)),
         per_iteration=True,
         flops=iteration_flops,
         charted=True,

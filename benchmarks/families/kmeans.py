@@ -1,13 +1,12 @@
-"""k-means: Lloyd iterations from a given start, a default fit, and prediction."""
+"""k-means on dense and sparse rows: Lloyd iterations, a default fit, and prediction."""
 
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from benchmarks import data
+from benchmarks import data, sparse_data
 from benchmarks.checks import assert_close, spot_rows
 from benchmarks.libraries import SKLEARNEX, estimators
 from benchmarks.naive import kmeans as naive
@@ -27,6 +26,10 @@ from benchmarks.table import (
 
 N_ITER = 20
 KMEANS = "cluster.KMeans"
+SPARSE = [
+    Case(50_000, 20_000, 20, "TF-IDF", targets=(Target(SKLEARN, 1),)),
+    Case(200_000, 1_000, 16, "one-hot", targets=(Target(SKLEARN, 1),)),
+]
 
 
 class Fit(NamedTuple):
@@ -40,13 +43,21 @@ def large(target: Target) -> list[Case]:
     return [Case(*size, targets=(target,)) for size in sizes]
 
 
+def rows(case: Case) -> Any:
+    return sparse_data.rows(case) if case.kind else data.blobs(case)
+
+
 def start(case: Case) -> np.ndarray:
     """Random rows, which leave more than `N_ITER` iterations of work on the large cases."""
-    return data.blobs(case)[: case.k].copy()
+    return sparse_data.start(case) if case.kind else data.blobs(case)[: case.k].copy()
+
+
+def fitted_centers(case: Case) -> np.ndarray:
+    return start(case) if case.kind else data.blob_centers(case)
 
 
 def fitting(model: Any, case: Case) -> Run:
-    X = data.blobs(case)
+    X = rows(case)
     return lambda: Fit(model.fit(X).cluster_centers_, model.labels_, model.n_iter_)
 
 
@@ -77,20 +88,32 @@ def default_fit(estimator: type, case: Case) -> Run:
 
 
 def predict(estimator: type, case: Case) -> Run:
-    centers = data.blob_centers(case)  # fitted to copies of themselves, they stay where they are
+    centers = fitted_centers(case)  # fitted to copies of themselves, they stay where they are
     model = estimator(case.k, init=centers, n_init=1, max_iter=1).fit(centers.repeat(2, axis=0))
-    return partial(model.predict, data.blobs(case))
+    return partial(model.predict, rows(case))
+
+
+def squared_distances(X: Any, centers: np.ndarray) -> np.ndarray:
+    X, centers = X.astype(float), centers.astype(float)
+    return (X * X).sum(axis=1)[:, None] - 2 * (X @ centers.T) + (centers**2).sum(axis=1)
 
 
 def check_nearest(case: Case, centers: np.ndarray, labels: np.ndarray) -> None:
-    rows = spot_rows(case.n)
-    squared = cdist(data.blobs(case)[rows], centers, "sqeuclidean")
-    assert_close(case, squared[np.arange(len(rows)), labels[rows]], squared.min(axis=1))
+    some = spot_rows(case.n)
+    squared = squared_distances(rows(case)[some], centers)
+    assert_close(case, squared[np.arange(len(some)), labels[some]], squared.min(axis=1))
 
 
 def mean_inertia(case: Case, fit: Fit) -> float:
     check_nearest(case, fit.centers, fit.labels)
-    return float(np.square(data.blobs(case) - fit.centers[fit.labels]).sum(dtype=float) / case.n)
+    cells = (
+        squared_distances(rows(case)[fit.labels == j], c[None]) for j, c in enumerate(fit.centers)
+    )
+    return float(sum(cell.sum() for cell in cells) / case.n)
+
+
+def check_predict(case: Case, labels: np.ndarray) -> None:
+    check_nearest(case, fitted_centers(case), labels)
 
 
 @cache
@@ -141,6 +164,20 @@ TASKS = [
         "`KMeans.predict`",
         [*large(Target(SKLEARN, 3)), Case(1, 32, 64, targets=(Target(SKLEARN, 3),))],
         estimators(KMEANS, predict, (FASTMIX, SKLEARN, SKLEARNEX)),
-        lambda case, labels: check_nearest(case, data.blob_centers(case), labels),
+        check_predict,
+    ),
+    Task(
+        "sparse_lloyd",
+        f"k-means on CSR rows, up to {N_ITER} iterations from a given start",
+        SPARSE,
+        estimators(KMEANS, lloyd),
+        check_lloyd,
+    ),
+    Task(
+        "sparse_predict",
+        "`KMeans.predict` on CSR rows",
+        SPARSE,
+        estimators(KMEANS, predict),
+        check_predict,
     ),
 ]

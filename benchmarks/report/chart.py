@@ -30,7 +30,7 @@ def bars_of(results: Results, task: Task) -> Bars:
 
 def draw_panel(axes: Axes, title: str, bars: Bars) -> None:
     for position, by_dtype in enumerate(bars.values()):
-        for dtype, (value, floor, missed) in by_dtype.items():
+        for dtype, (value, floor, missed, _) in by_dtype.items():
             slot = DTYPES.index(dtype)
             y = position + (slot - 0.5) * BAR
             axes.barh(y, value, BAR, color=COLOURS[slot], label=dtype)

@@ -25,6 +25,7 @@ def time_cell(measured: Measurement) -> str:
 
 def ratio_cell(ratio: Ratio) -> str:
     text = f"{rounded(ratio.value)}x" + (f" ({ratio.floor:g}x)" if ratio.floor else "")
+    text = "at least " * ratio.is_lower_bound + text
     return f"**{text} miss**" if ratio.missed else text
 
 

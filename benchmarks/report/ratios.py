@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 from benchmarks.report.results import Results
-from benchmarks.table import FASTEST_PEER, FASTMIX, LIMIT, Case, Target, Task
+from benchmarks.table import FASTEST_PEER, FASTMIX, LIMIT, UNFINISHED, Case, Target, Task
 
 
 class Ratio(NamedTuple):
     value: float
     floor: float | None
     missed: bool
+    is_lower_bound: bool
 
 
 def speedup(results: Results, task: Task, case: Case, target: Target) -> float | None:
@@ -25,7 +26,13 @@ def ratios(results: Results, task: Task, case: Case) -> dict[str, Ratio]:
     values = {t: value for t in case.targets if (value := speedup(results, task, case, t))}
     short = {t for t, value in values.items() if value < (t.floor(case.dtype) or 0)}
     excused = any(t.excuses and t not in short for t in values)
+    stopped = {name for name, m in results.of(task, case).items() if m.notes.get(UNFINISHED)}
     return {
-        t.rival: Ratio(value, t.floor(case.dtype), t in short and not (excused or t.excuses))
+        t.rival: Ratio(
+            value,
+            t.floor(case.dtype),
+            t in short and not (excused or t.excuses),
+            t.rival in stopped,
+        )
         for t, value in values.items()
     }

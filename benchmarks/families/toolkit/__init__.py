@@ -1,0 +1,5 @@
+"""The mixture features beyond a plain fit, each beside the nearest thing that others offer."""
+
+from benchmarks.families.toolkit import conditioning, iterations, search, streaming
+
+TASKS = [*search.TASKS, *iterations.TASKS, *streaming.TASKS, *conditioning.TASKS]
