@@ -34,6 +34,13 @@ def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
     """
     if is_plain_table(X):
         return X
+    # Plain numeric frames. Sparse ones would become dense, so they go the long way if wanted.
+    if (
+        hasattr(X, "columns")
+        and not (sparse and hasattr(X, "sparse"))
+        and is_plain_table(values := np.asarray(X))
+    ):
+        return values
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float_dtype(X.dtype)), np.nan)
     if getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M"):

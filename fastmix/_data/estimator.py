@@ -78,6 +78,9 @@ class Estimator(BaseEstimator):
             return partitions
         X = X.compute() if is_dask(X) else X
         table = as_table(X, sparse=sparse)
+        names = getattr(self, "feature_names_in_", None)
+        if not reset and names is not None and list(getattr(X, "columns", ())) == names.tolist():
+            return table
         validate_data(
             self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
         )

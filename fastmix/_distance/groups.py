@@ -50,7 +50,9 @@ def _numbered(X: Array) -> Array:
 def find_groups(points: Array, name: str) -> Groups | None:
     """None if a sample shows too few repeated rows to slow a search down."""
     # Random rows, since evenly spaced ones would miss repeats that lie side by side.
-    count = min(len(points) // 8, _SAMPLED_ROWS, (1 << 18) // points.shape[1])
+    count = min(
+        len(points), max(len(points) // 8, 256), _SAMPLED_ROWS, (1 << 18) // points.shape[1]
+    )
     if count < 1 / _WORTHWHILE_SHARE:
         return None
     sample = points[

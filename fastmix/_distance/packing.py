@@ -18,11 +18,11 @@ from fastmix._kernels.distance.screen import (
     Frame,
     Probes,
     ShortPanels,
+    pack_as_probes,
     pack_rows,
 )
 
 _FRAME_ROWS = 255
-_SIGN_BITS = np.uint32(0x80808080).view(np.int32)
 
 
 @np.errstate(all="ignore")
@@ -57,14 +57,27 @@ def packing_scratch(n_workers: int, n_features: int) -> tuple[Array, Array]:
     return aligned_zeros((n_workers, PANEL), np.int64), tiles
 
 
+def _wide_enough(frame: Frame, X: Array) -> Frame:
+    """The origin's dtype is that of the subtraction, which must not round X first."""
+    return (
+        Frame(frame.origin.astype(X.dtype), frame.scale)
+        if X.itemsize > frame.origin.itemsize
+        else frame
+    )
+
+
 def pack_panels(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Any:
     """Encode rows that are in kernel form, as panels of the given class."""
     n_panels, n_features = -(-len(X) // PANEL), X.shape[1]
     panels = empty_panels(kind, n_panels, n_features)
-    if X.itemsize > frame.origin.itemsize:
-        frame = Frame(frame.origin.astype(X.dtype), frame.scale)
     division = split(n_panels, 2 * PANEL * (n_features + 2), n_jobs)
-    pack_rows(division, X, frame, *packing_scratch(division.n_workers, n_features), panels)
+    pack_rows(
+        division,
+        X,
+        _wide_enough(frame, X),
+        *packing_scratch(division.n_workers, n_features),
+        panels,
+    )
     return panels
 
 
@@ -72,14 +85,24 @@ def may_hold_non_finite(panels: FloatPanels | BytePanels) -> bool:
     return bool(panels.terms[:, WIDTH].max() == np.inf)
 
 
+_scratch_panels = reused(empty_panels)
+
+
 def pack_probes(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Probes:
-    panels, n_rows = pack_panels(X, frame, kind, n_jobs), len(X)
-    lanes, n_padded = min(n_rows, PANEL), round_up(n_rows, BLOCK)
-    codes = np.zeros((n_padded, panels.codes.shape[1]), panels.codes.dtype)
-    codes[:n_rows] = panels.codes[..., :lanes].swapaxes(1, 2).reshape(-1, codes.shape[1])[:n_rows]
-    if kind is BytePanels:
-        codes ^= _SIGN_BITS
-    terms = np.zeros((3, n_padded), np.float32)
-    terms[:, :n_rows] = panels.terms[..., :lanes].swapaxes(0, 1).reshape(3, -1)[:, :n_rows]
-    terms[FLOOR, n_rows:] = np.inf
-    return Probes(codes, terms)
+    (n_rows, n_features), n_padded = X.shape, round_up(len(X), BLOCK)
+    division = split(n_rows, 3 * (n_features + 2), n_jobs, multiple=PANEL)
+    panels = _scratch_panels(kind, division.n_workers, n_features)
+    probes = Probes(
+        np.zeros((n_padded, panels.codes.shape[1]), panels.codes.dtype),
+        np.zeros((3, n_padded), np.float32),
+    )
+    probes.terms[FLOOR, n_rows:] = np.inf
+    pack_as_probes(
+        division,
+        X,
+        _wide_enough(frame, X),
+        *packing_scratch(division.n_workers, n_features),
+        panels,
+        probes,
+    )
+    return probes

@@ -18,7 +18,7 @@ _MAX_DOUBTFUL = 0.03  # of the pairs, beyond which direct differences are cheape
 _PILOT_ROWS = 24
 _ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-12}
 _TRUSTED_RANGE = {FLOAT32: (1e-25, 1e38), FLOAT64: (1e-280, 1e308)}
-_OPERAND_CELLS = 1 << 22
+_KEPT_CELLS, _STREAMED_CELLS = 1 << 22, 1 << 19
 _LAUNCH_CYCLES = 2e9
 
 
@@ -85,16 +85,26 @@ def fill_pairwise(
     # Differences are accurate only between rows that were neither moved nor rounded.
     if not by_dot_products:
         dtype, frame = rows_dtype, Frame(np.zeros_like(frame.origin), frame.scale)
+    width, sides = strip_lanes(dtype), [(X, "X"), (Y, "X" if Y is X else "Y")]
+    is_swapped = len(Y) < min(len(X), 0.7 * width)  # so few rows would leave most lanes idle
+    (left, left_name), (right, right_name) = sides[::-1] if is_swapped else sides
     recipe = Recipe(
-        by_dot_products, share, _TRUSTED_RANGE[dtype], 1 / frame.scale, square_factor, largest
+        by_dot_products,
+        share,
+        _TRUSTED_RANGE[dtype],
+        1 / frame.scale,
+        square_factor,
+        largest,
+        is_swapped,
     )
-    width, most_rows = strip_lanes(dtype), max(1, _OPERAND_CELLS // n_features)
     cycles_per_pair = (n_features + 16) * STRIP / width
-    for y in _operands(Y, "X" if Y is X else "Y", most_rows, frame, dtype, n_jobs):
-        size = min(
-            most_rows, round_up(int(_LAUNCH_CYCLES / cycles_per_pair / len(y.rows)) + 1, width)
-        )
-        for x in _operands(X, "X", size, frame, dtype, n_jobs):
+    # Each side is packed again for every block of the other, unless that other is small.
+    right_cells = _STREAMED_CELLS if len(left) <= width else _KEPT_CELLS
+    for y in _operands(
+        right, right_name, round_up(right_cells // n_features + 1, width), frame, dtype, n_jobs
+    ):
+        size = min(_STREAMED_CELLS / n_features, _LAUNCH_CYCLES / cycles_per_pair / len(y.rows))
+        for x in _operands(left, left_name, round_up(int(size) + 1, width), frame, dtype, n_jobs):
             n_patches = len(x.panels) * len(y.panels)
-            division = split(n_patches, cycles_per_pair * width * min(width, len(X)), n_jobs)
+            division = split(n_patches, cycles_per_pair * width * min(width, len(left)), n_jobs)
             fill_distances(division, x, y, recipe, _scratch(division.n_workers, dtype)[1], out)

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastmix._data.checks import as_float_rows, float_dtype
-from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_read
+from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_block, rows_per_read
 from fastmix._engine.elementary import LOWEST_EXPONENT
-from fastmix._engine.memory import Array
+from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.layout import PackedModel, cycles_per_row, pack_model, prepare_launch
 from fastmix._gaussian.parameters import Gaussians
@@ -58,22 +58,34 @@ def evaluate(
     is_tiny = n_rows <= _FEW_ROWS and not gaussians.kind.is_shared
     plan = careful_plan(n_features) if is_tiny else choose_plan(gaussians, dtype)
     packed = pack_model(gaussians, log_weights, plan, n_jobs)
-    step = rows_per_read(X, cycles_per_row(gaussians.kind, plan, n_components))
+    # Data frames are usually stored by column, which is the order of a tile: they need no copy.
+    columns = read_only(X.T) if X.flags.fnc and X.flags.aligned and X.dtype == dtype else None
+    cost = cycles_per_row(gaussians.kind, plan, n_components)
+    step = rows_per_read(X, cost) if columns is None else rows_per_block(n_features, cost)
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
-        block = RowBlock(as_float_rows(X[rows]), ALL_ONES, row_numbers[rows], 0, allows_nan)
+        block = RowBlock(
+            as_float_rows(X[rows]) if columns is None else X[rows],
+            ALL_ONES,
+            row_numbers[rows],
+            start,
+            allows_nan,
+        )
         results = out if n_rows <= step else passes.Output(*(result[rows] for result in out))
-        if not _evaluate_block(block, gaussians.kind, plan, packed, results, n_jobs):
+        if not _evaluate_block(block, columns, gaussians.kind, plan, packed, results, n_jobs):
             block.check_finite()
             careful = careful_plan(n_features)._replace(has_gaps=allows_nan)
             repacked = pack_model(gaussians, log_weights, careful, n_jobs)
-            if not _evaluate_block(block, gaussians.kind, careful, repacked, results, n_jobs):
+            if not _evaluate_block(
+                block, columns, gaussians.kind, careful, repacked, results, n_jobs
+            ):
                 raise_for_overflow(block, gaussians.means)
     return out
 
 
 def _evaluate_block(
     block: RowBlock,
+    columns: Array | None,
     kind: CovarianceType,
     plan: Plan,
     packed: PackedModel,
@@ -82,6 +94,8 @@ def _evaluate_block(
 ) -> bool:
     """Fill `out`, and say whether all of it is valid."""
     division, data, work = prepare_launch(block, kind, plan, out.by_component.shape[1], n_jobs)
+    if columns is not None:
+        data = data._replace(X=columns, first_column=block.start)
     cutoff, alarms = LOWEST_EXPONENT[plan.origin.dtype], np.empty(division.n_parts)
     passes.evaluate(division, data, packed.model, packed.shift, cutoff, work, out, alarms)
     return math.isfinite(alarms.sum())

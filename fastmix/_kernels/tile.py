@@ -6,7 +6,7 @@ any other filler could overflow.
 
 from fastmix._engine.jit import inline, stage
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import cast, lanes, load_transposed, spread, store
+from fastmix._engine.simd import cast, lanes, load, load_transposed, spread, store
 from fastmix._engine.target import STRIP
 
 
@@ -28,6 +28,23 @@ def _load_features(
 ) -> None:
     values = cast(load_transposed(X, rows, t, j, height, lanes(tile, 1)), origin)
     store(tile, (j, t), (values - spread(origin, (j,), height)) * scale)
+
+
+@inline
+def load_tile_by_column(
+    columns: Array, start: int, n_rows: int, span: int, origin: Array, tile: Array
+) -> None:
+    """The same as `load_tile` for consecutive rows of a table that is stored column by column."""
+    width = lanes(tile, 1)
+    for j in range(len(columns)):
+        for t in range(0, n_rows & -width, width):
+            store(tile, (j, t), cast(load(columns, (j, start + t), 1, width), origin) - origin[j])
+        for t in range(n_rows & -width, span):
+            store(
+                tile,
+                (j, t),
+                cast(load(columns, (j, start + min(t, n_rows - 1)), 1, 1), origin) - origin[j],
+            )
 
 
 @stage

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmix._engine.jit import stage
+from fastmix._engine.jit import inline, stage
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
     cast,
     fill,
+    first_bits,
     fma,
     lane_bits,
     lanes,
@@ -48,6 +49,7 @@ class Recipe(NamedTuple):
     unscale: float
     square_factor: float  # 0 for distances, else this times their squares
     largest: float  # rounding must not carry a multiple of a square past this
+    is_swapped: bool  # x gives the output's columns
 
 
 @kernel
@@ -85,6 +87,20 @@ def _sum_patch(left: Array, right: Array, n_rows: int, by_dot_products: bool, pa
             store(patch, (i, 0), sums)
 
 
+@inline
+def _write_row(
+    values: Array, count: int, row: int, column: int, is_swapped: bool, out: Array
+) -> None:
+    if is_swapped:
+        for lane in range(count):
+            out[column + lane, row] = values[lane]
+    elif count == lanes(values, STRIP):
+        store(out, (row, column), load(values, (0,), 1, lanes(values, STRIP)))
+    else:
+        for lane in range(count):
+            out[row, column + lane] = values[lane]
+
+
 @kernel
 def fill_distances(
     part: Part, x: Operand, y: Operand, recipe: Recipe, patches: Array, out: Array
@@ -97,7 +113,6 @@ def fill_distances(
         n_rows, n_columns = min(width, len(x.rows) - p * width), min(width, len(y.rows) - q * width)
         _sum_patch(x.panels[p], y.panels[q], n_rows, recipe.by_dot_products, patch)
         for i in range(n_rows):
-            row, column = x.first + p * width + i, y.first + q * width
             place = i if i < width - width % BLOCK else i + BLOCK - width % BLOCK
             squares, floor = load(patch, (place, 0), 1, width), fill(patch, lowest, 1, width)
             if recipe.by_dot_products:
@@ -108,16 +123,19 @@ def fill_distances(
                 results = minimum(results, recipe.largest)
             else:
                 results = sqrt(squares) * recipe.unscale
-            if n_columns == width:
-                store(out, (row, column), results)
-            else:
-                store(patch, (place, 0), results)
-                for lane in range(n_columns):
-                    out[row, column + lane] = patch[place, lane]
-            doubtful = ~lane_bits((squares > floor) & (squares < highest)) & ~(-2 << n_columns - 1)
+            store(patch, (place, 0), results)
+            doubtful = ~lane_bits((squares > floor) & (squares < highest)) & first_bits(n_columns)
             while doubtful:
                 lane = lowest_bit(doubtful)
                 doubtful ^= 1 << lane
                 distance = exact_distance(x.rows, p * width + i, y.rows, q * width + lane)
                 factor = distance * recipe.square_factor if recipe.square_factor else 1.0
-                out[row, column + lane] = min(distance * factor, recipe.largest)
+                patch[place, lane] = min(distance * factor, recipe.largest)
+            _write_row(
+                patch[place],
+                n_columns,
+                x.first + p * width + i,
+                y.first + q * width,
+                recipe.is_swapped,
+                out,
+            )

@@ -163,6 +163,33 @@ def pack_rows(part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, pan
 
 
 @polymorphic
+def _as_probe(panels: Any, codes: Block) -> Block:
+    return codes
+
+
+@_as_probe.register(BytePanels)
+def _as_unsigned(panels: BytePanels, codes: Block) -> Block:
+    return codes ^ 0x80808080  # adds 128 to each byte
+
+
+@kernel
+def pack_as_probes(
+    part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, panels: Any, probes: Probes
+) -> None:
+    """Encode X through one scratch panel for each worker."""
+    worker, depth = part.worker, probes.codes.shape[1]
+    for start in range(part.start, part.stop, PANEL):
+        list_rows(start, len(X) - start, np.intp(PANEL), rows[worker])
+        pack_panel(X, rows[worker], frame, tiles[worker], panels, worker)
+        for lane in range(min(PANEL, part.stop - start)):
+            for j in range(depth):
+                code = load(panels.codes, (worker, j, lane), 1, 1)
+                store(probes.codes, (start + lane, j), _as_probe(panels, code))
+            for term in range(3):
+                probes.terms[term, start + lane] = panels.terms[worker, term, lane]
+
+
+@polymorphic
 def screen(panels: Any, p: int, probes: Probes, q: int, addend: Block) -> Block:
     """`addend - 2 * dot products` of probes q to q + BLOCK (rows) with panel p (lanes)."""
 

@@ -17,7 +17,7 @@ from fastmix._kernels.gaussian.responsibility import (
 )
 from fastmix._kernels.gaussian.scatter import add_moments
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
-from fastmix._kernels.tile import list_rows, load_tile, whole_strips
+from fastmix._kernels.tile import list_rows, load_tile, load_tile_by_column, whole_strips
 
 
 class Input(NamedTuple):
@@ -26,6 +26,7 @@ class Input(NamedTuple):
     origin: Array  # subtracted from every row; its dtype is that of the arithmetic
     n_components: int
     n_terms: int  # 0 unless the stages are those of expanded.py
+    first_column: int = -1  # unless negative, X is transposed and the rows start there
 
 
 class Output(NamedTuple):
@@ -41,9 +42,12 @@ def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: i
     tile, rows = work.tile[worker], work.rows[worker]
     span = whole_strips(n_rows, tile)
     list_rows(start, n_rows, span, rows)
-    load_tile(data.X, rows, span, data.origin, 1.0, tile)
+    if data.first_column < 0:
+        load_tile(data.X, rows, span, data.origin, 1.0, tile)
+    else:
+        load_tile_by_column(data.X, data.first_column + start, n_rows, span, data.origin, tile)
     if data.n_terms:
-        expand(tile, data.X.shape[1], data.n_terms, span)
+        expand(tile, len(data.origin), data.n_terms, span)
     load_weights(data.weights, start, n_rows, span, work.per_row[worker])
     return span
 
@@ -63,7 +67,7 @@ def expect_and_sum(
 
     If there are `labels`, each row goes wholly to its own component, and the model is not used.
     """
-    worker, n_features, n_components = part.worker, data.X.shape[1], data.n_components
+    worker, n_features, n_components = part.worker, len(data.origin), data.n_components
     resp, score = work.resp[worker], 0.0
     for start in range(part.start, part.stop, work.tile_rows):
         span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
@@ -94,7 +98,7 @@ def sum_given(
                 store(resp, (c, t), weighted)
                 row_mass += weighted
             store(per_row, (WEIGHT, t), row_mass)  # pooled sums need it, and it may not be 1
-        add_moments(sums, part.number, work, worker, data.X.shape[1], span)
+        add_moments(sums, part.number, work, worker, len(data.origin), span)
 
 
 @inline
@@ -129,7 +133,7 @@ def evaluate(
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
         span = _start_tile(data, start, n_rows, work, worker)
-        log_densities(model, work, worker, data.X.shape[1], span)
+        log_densities(model, work, worker, len(data.origin), span)
         if len(out.scores):
             alarm += normalise(resp, n_components, span, cutoff, per_row)
             for t in range(n_rows):

@@ -1,0 +1,102 @@
+"""The tables that people really pass give the clean array's result, or an error with the cause."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from fastmix import GaussianMixture, KMeans, KNeighborsRegressor, kernels
+
+NAMES = ["a", "b", "flag"]
+
+
+@pytest.fixture
+def clean(rng):
+    """Small integers, which every dtype below holds exactly."""
+    flags = rng.integers(2, size=(700, 1))
+    return np.hstack([rng.integers(30, size=(700, 2)) + 60 * flags, flags]).astype(float)
+
+
+def frame(X, dtypes="float64"):
+    return pd.DataFrame(X, columns=NAMES).astype(dtypes)
+
+
+def unaligned(X):
+    return np.frombuffer(b"." + X.tobytes(), X.dtype, offset=1).reshape(X.shape)
+
+
+TABLES = {
+    "pandas": frame,
+    "nullable": lambda X: frame(X, {"a": "Int64", "b": "Float64", "flag": "boolean"}),
+    "boolean": lambda X: frame(X, {"flag": bool}),
+    "arrow": lambda X: frame(X, {"a": "int32[pyarrow]", "b": "double[pyarrow]"}),
+    "polars": lambda X: pl.DataFrame(X, schema=NAMES).cast({"a": pl.Int16, "flag": pl.Boolean}),
+    "masked": lambda X: np.ma.masked_array(X, mask=False),
+    "float16": lambda X: X.astype(np.float16),
+    "big-endian": lambda X: X.astype(">f8"),
+    "uint8": lambda X: X.astype(np.uint8),
+    "objects": lambda X: X.astype(object),
+    "fortran": np.asfortranarray,
+    "reversed strides": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+    "unaligned": unaligned,
+}
+CALLS = {
+    "mixture": lambda X: GaussianMixture(2, random_state=0).fit(X).score_samples(X),
+    "k-means": lambda X: KMeans(3, random_state=0).fit(X).transform(X),
+    "neighbours": lambda X: KNeighborsRegressor().fit(X, np.arange(700)).predict(X),
+    "density": lambda X: kernels.log_density(X, [1, 2, 0], np.eye(3)),
+    "distances": kernels.pairwise_distances,
+}
+
+
+@pytest.fixture(params=CALLS)
+def call(request):
+    return CALLS[request.param]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_same_result_as_the_clean_array(call, table, clean):
+    np.testing.assert_array_equal(call(TABLES[table](clean)), call(clean))
+
+
+def with_gap(X):
+    X[5, 1] = np.nan
+    return X
+
+
+GAPPY_TABLES = {
+    "nullable": lambda X: frame(with_gap(X), "Float64"),
+    "arrow": lambda X: frame(with_gap(X), "double[pyarrow]"),
+    "polars": lambda X: pl.DataFrame(with_gap(X), schema=NAMES).fill_nan(None),
+    "masked": lambda X: np.ma.masked_array(X, mask=np.isnan(with_gap(X.copy()))),
+}
+
+
+@pytest.mark.parametrize("table", GAPPY_TABLES)
+def test_every_kind_of_gap_is_named(call, table, clean):
+    with pytest.raises(ValueError, match="NaN at row 5, column 1"):
+        call(GAPPY_TABLES[table](clean))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda X: frame(X).assign(b="text"),
+        lambda X: frame(X).assign(b=pd.Timestamp("2020-01-01")),
+        lambda X: X.astype(int).astype("datetime64[s]"),
+        lambda X: X + 1j,
+    ],
+    ids=["text", "date column", "dates", "complex"],
+)
+def test_what_is_not_a_number_is_refused(call, table, clean):
+    with pytest.raises((TypeError, ValueError), match="X "):
+        call(table(clean))
+
+
+@pytest.mark.parametrize("table", ["pandas", "polars"])
+@pytest.mark.parametrize("model", [GaussianMixture(2), KMeans(2), KNeighborsRegressor()])
+def test_reordered_columns_are_refused(model, table, clean):
+    X = TABLES[table](clean)
+    model.fit(X, clean[:, 0])
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X[NAMES[::-1]])
