@@ -60,11 +60,12 @@ def memory_map_row(n: int, folder: str) -> dict[str, str]:
     kmeans = KMeans(K, max_iter=2, random_state=0)
     for model in (mixture, kmeans):
         model.fit(X[:1_000_000])  # compiling allocates too
+    kmeans_peak = peak_megabytes(lambda: kmeans.fit(X))
     return {
         "case": f"{n:,} x 8",
         "ns per row and EM iteration": f"{per_iteration(truth, X, 2) / n * 1e9:.1f}",
         "MB, mixture fit with its start": f"{peak_megabytes(lambda: mixture.fit(X)):.0f}",
-        "MB, k-means fit less `labels_`": f"{peak_megabytes(lambda: kmeans.fit(X)) - 4 * n / 1e6:.0f}",
+        "MB, k-means fit less `labels_`": f"{kmeans_peak - 4 * n / 1e6:.0f}",
     }
 
 
@@ -103,12 +104,10 @@ def thread_rows() -> list[dict[str, str]]:
             NearestNeighbors(n_jobs=n).fit(X[:, :4]).kneighbors(X[:, 4:8])
         ),
     }
+    gains = {name: best(partial(job, 1)) / best(partial(job, 2)) for name, job in jobs.items()}
     return [
-        {
-            "case": name,
-            "two threads over one (target 1.8x)": f"{best(partial(job, 1)) / best(partial(job, 2)):.2f}x",
-        }
-        for name, job in jobs.items()
+        {"case": name, "two threads over one (target 1.8x)": f"{gain:.2f}x"}
+        for name, gain in gains.items()
     ]
 
 

@@ -53,8 +53,9 @@ def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
             ensure_all_finite=False,
             input_name=name,
         )
-    except ValueError as error:
-        raise ValueError(f"{name} is not a table of numbers. {error}") from error
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} is not a table of numbers. {error}") from error
 
 
 def as_float_rows(X: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastmix._data.checks import as_float_rows, float_dtype
+from fastmix._data.checks import as_float_rows, check_output_size, float_dtype
 from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_block, rows_per_read
 from fastmix._engine.elementary import LOWEST_EXPONENT
 from fastmix._engine.memory import Array, read_only
@@ -49,6 +49,7 @@ def evaluate(
     """`by_component` gives responsibilities if `scores` are wanted too, else log densities."""
     (n_rows, n_features), n_components = X.shape, len(gaussians.means)
     dtype, row_numbers = float_dtype(X.dtype), range(n_rows) if row_numbers is None else row_numbers
+    check_output_size(n_rows * by_component * n_components * dtype.itemsize, "The result")
     out = passes.Output(
         np.empty((n_rows * by_component, n_components), dtype),
         np.empty(n_rows * scores, dtype),

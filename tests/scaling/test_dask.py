@@ -1,7 +1,8 @@
-import contextlib
 import gc
 import os
 import pickle
+import select
+import signal
 import subprocess
 import sys
 
@@ -118,19 +119,13 @@ def test_importing_fastmix_does_not_import_dask():
     )
 
 
-@contextlib.contextmanager
-def two_workers():
+@pytest.fixture(scope="module")
+def client():
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        yield client
-
-
-@pytest.fixture(scope="module")
-def client():
-    with two_workers() as client:
         yield client
 
 
@@ -166,29 +161,43 @@ def test_bad_value_in_one_partition(cluster, blobs):
         model.predict(lazy).compute()
 
 
+KILL_SCRIPT = """
+import os, pathlib, sys, warnings
+import dask.array as da, numpy as np
+from distributed import Client
+from fastmix import GaussianMixture, KMeans
+
 def read_and_perhaps_die(X, counter):
-    with counter.open("ab") as file:
+    with counter.open("ab", buffering=0) as file:
         file.write(b".")
         if file.tell() == 30:
-            file.flush()
             os._exit(1)
     return X
 
+warnings.simplefilter("ignore")
+rows, counter = np.random.default_rng(0).normal(size=(12_000, 3)), pathlib.Path(sys.argv[1])
+X = da.from_array(rows, chunks=(3000, 3))
+model = globals()[sys.argv[2]](4, tol=0, max_iter=12, random_state=0)
+expected = model.fit(X).score(rows)
+client = Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0")
+workers = set(client.nthreads())
+model.fit(X.map_blocks(read_and_perhaps_die, counter, meta=np.empty((0, 3))))
+n_lost = len(workers - set(client.nthreads()))
+print("lost", n_lost, "same", model.score(rows) == expected, flush=True)
+"""
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        GaussianMixture(3, tol=0, max_iter=12, random_state=0),
-        KMeans(5, tol=0, max_iter=12, random_state=0),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:EM did not converge")
-def test_killing_a_worker_mid_fit_changes_nothing(model, blobs, tmp_path):
-    X, counter = da.from_array(blobs[0], chunks=(3000, 3)), tmp_path / "reads"
-    expected = model.fit(X).score(blobs[0])
-    with two_workers() as client, dask.config.set(scheduler=client):
-        workers = set(client.nthreads())
-        model.fit(X.map_blocks(read_and_perhaps_die, counter, meta=np.empty((0, 3))))
-        assert workers - set(client.nthreads()), "no worker died"
-    assert counter.stat().st_size > 40
-    assert model.score(blobs[0]) == expected
+
+@pytest.mark.skipif(not hasattr(os, "killpg"), reason="needs process groups")
+@pytest.mark.parametrize("model", ["GaussianMixture", "KMeans"])
+def test_killing_a_worker_mid_fit_changes_nothing(model, tmp_path):
+    # In its own process group, since a cluster can hang if it is closed while replacing a worker.
+    command = [sys.executable, "-c", KILL_SCRIPT, tmp_path / "reads", model]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        try:
+            assert select.select([process.stdout], [], [], 300)[0], "timed out"
+            assert process.stdout.readline() == "lost 1 same True\n"
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert (tmp_path / "reads").stat().st_size > 40
