@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.sources import RowSource
+from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix.cluster._lloyd import run_lloyd
 from fastmix.cluster._seeding import choose_seeds
 from fastmix.mixture._diagnosis import find_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._loop import accelerated_steps, run_em
-from fastmix.mixture._missing import completions
-from fastmix.mixture._small_clusters import propose_small_cluster
-from fastmix.mixture._starts import partition
+from fastmix.mixture._small_clusters import propose_small_cluster, thinly_sampled, widened
+from fastmix.mixture._starts import partition, stand_ins
 from fastmix.mixture._views import views_of
 
 _SAMPLE_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY = 2048, 128, 6
@@ -27,6 +27,7 @@ _FEW_ROWS = 256  # that it costs little to sort
 _LLOYD_STEPS, _LLOYD_TOL = 8, 3e-3
 _SHORT_STEPS, _SHORT_TOL = 6, 3e-3
 _FINALISTS, _FINAL_STEPS = 4, 30
+_NOISE_PER_PARAMETER = 3  # the most log-likelihood that one gains by chance
 _SAME = 1e-3  # per row: candidates this close have found one optimum, and the earlier one wins
 
 
@@ -107,21 +108,55 @@ def _raced(problem: Problem, starts: list[Mixture]) -> list[Candidate]:
     return functools.reduce(_placed, filter(None, runs), [])
 
 
-def _with_small_clusters(problem: Problem, sample: RowSource, best: Candidate) -> Mixture:
+def _sound_moves(
+    trial: Problem, partitions: list[Array], count: int, rng: np.random.RandomState
+) -> list[Candidate]:
+    filled = replace(trial, source=stand_ins(trial.source, profile_of(trial), count, rng)[0])
+    moves = (_try(trial, functools.partial(partition, filled, each, count)) for each in partitions)
+    return [move for move in moves if move and move.is_sound]
+
+
+def _winner(problem: Problem, n_sampled: int, rivals: list[Candidate]) -> Candidate:
+    """A spare component fits a sample's noise, so all the rows judge those near the first rival."""
+    source = problem.source
+    if source.n_rows <= 2 * n_sampled:
+        return max(rivals, key=lambda rival: rival.bound)
+
+    def bound_on_all_rows(rival: Candidate) -> float:
+        try:
+            return problem.step(rival.mixture)[0]
+        except NotPositiveDefiniteError:
+            return -np.inf
+
+    n_parameters = problem.kind.n_parameters(1, source.n_features) + source.n_features + 1
+    least = rivals[0].bound - _NOISE_PER_PARAMETER * n_parameters / n_sampled
+    near = [rival for rival in rivals if rival.bound >= least]
+    return max(near, key=bound_on_all_rows) if len(near) > 1 else rivals[0]
+
+
+def _with_small_clusters(
+    problem: Problem, sample: RowSource, best: Candidate, rng: np.random.RandomState
+) -> Mixture:
     """Move spare components to groups of rows that the mixture fits badly, while that helps."""
-    mixture, is_sound, count = best.mixture, best.is_sound, len(best.mixture.weights)
-    for _ in range(count - 1):
+    is_thin, count = thinly_sampled(problem, sample, best.mixture), len(best.mixture.weights)
+    mixture, is_sound = widened(problem, best.mixture, is_thin), best.is_sound
+    is_rough = bool(is_thin.any())  # until those components have been fitted to their own rows
+    for _ in range(count - 1 + is_rough):
         proposal = propose_small_cluster(problem, sample, mixture)
-        if proposal is None:
+        if proposal is None or not (proposal.partitions or is_rough):
             break
         trial = replace(problem, source=proposal.rows)
-        moved = _try(trial, functools.partial(partition, trial, proposal.labels, count))
+        rivals = _sound_moves(trial, proposal.partitions, count, rng)
         unmoved = _try(trial, functools.partial(trial.build, mixture.moments))
-        if not (
-            moved and moved.is_sound and (not (unmoved and is_sound) or moved.bound > unmoved.bound)
-        ):
+        if unmoved and is_rough:
+            mixture, is_sound = unmoved.mixture, unmoved.is_sound
+        if unmoved and is_sound:
+            rivals.insert(0, unmoved)
+        if rivals and (winner := _winner(problem, sample.n_rows, rivals)) is not unmoved:
+            mixture, is_sound = winner.mixture, True
+        elif not is_rough:
             break
-        mixture, is_sound = moved.mixture, True
+        is_rough = False
     return mixture
 
 
@@ -152,10 +187,14 @@ def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -
     if problem.source.has_gaps:
         completed = [
             replace(problem, source=rows)
-            for rows in completions(sample, profile_of(problem), count)
+            for rows in stand_ins(sample, profile_of(problem), count, rng)
         ]
         starts = [automatic_starts(each, count, rng)[0] for each in completed]
-        return [candidate.mixture for candidate in _raced(on_sample, starts)] or starts
+        ranked = _raced(on_sample, starts)
+        if not ranked:
+            return starts
+        best = _with_small_clusters(problem, sample, ranked[0], rng)
+        return [best, *(candidate.mixture for candidate in ranked[1:])]
     if count == 1:
         return [partition(on_sample, np.zeros(sample.n_rows, np.int32), 1)]
     affordable = problem.source.n_rows // (_SAMPLES_PER_CANDIDATE * sample.n_rows)
@@ -166,5 +205,5 @@ def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -
         ranked = _raced(on_sample, [entry.mixture for entry in ranked[:_FINALISTS]]) or ranked
     if not ranked:  # let the error that they all met come out
         return [_from_kmeans(on_sample, next(views_of(sample, problem.kind)), count, rng)]
-    best = _with_small_clusters(problem, sample, ranked[0])
+    best = _with_small_clusters(problem, sample, ranked[0], rng)
     return [best, *(candidate.mixture for candidate in ranked[1:] if candidate.is_sound)]

@@ -12,8 +12,10 @@ from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.parameters import Gaussians, checked_factors
+from fastmix.mixture._diagnosis import listing, too_little_weight
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
+from fastmix.mixture._loop import Run
 from fastmix.mixture._variational import Posterior, Prior, VariationalProblem
 
 _WEIGHT_PRIORS = ("dirichlet_process", "dirichlet_distribution")
@@ -154,6 +156,16 @@ covariance_prior_
         self.mean_precision_prior_ = prior.mean_precision
         self.degrees_of_freedom_prior_ = prior.degrees_of_freedom
         self.covariance_prior_ = np.array(prior.covariance)[() if problem.kind.is_shared else 0]
+
+    def _findings(self, problem: Any, run: Run, names_from: Any) -> list[str]:
+        findings = too_little_weight(problem.source) + super()._findings(problem, run, names_from)
+        is_default = self.covariance_prior is None and is_auto(self.reg_covar)
+        if is_default and (swamped := problem.is_swamped(run.mixture)).any():
+            findings.append(
+                f"The default prior swamps {listing('component', swamped)}: it is the covariance "
+                "of all X. Set covariance_prior to about that of one cluster."
+            )
+        return findings
 
     def _log_weights(self, gaussians: Gaussians) -> Array:
         posterior = Posterior(

@@ -18,6 +18,7 @@ _DIVISORS = (1, 2, 3)  # of the smallest gap, since no two values need be neighb
 _MIN_GAPS_TO_DIVIDE = 6  # with fewer, some divisor would often fit by chance
 _FLAT = 1e-10  # of a column's variance, left over by the earlier columns
 _FLAT_LOCALLY = 1e-6
+_LARGEST_CONSTANT = 1e100  # as a scale, so that its square is finite
 
 
 class Columns(NamedTuple):
@@ -26,6 +27,7 @@ class Columns(NamedTuple):
     steps: Array  # of the rounding, or 0
     is_constant: Array
     is_dependent: Array  # a linear function of earlier columns
+    has_gaps: bool = False
 
 
 def _sorted_gaps(values: Array) -> Array:
@@ -76,6 +78,19 @@ def _extremes(columns: Array, block: RowBlock) -> Array:
     return np.stack([np.fmin.reduce(values, axis=0), -np.fmax.reduce(values, axis=0)])
 
 
+def _least_rise(columns: Array, lowest: Array, block: RowBlock) -> Array:
+    rises = block.X[:, columns] - lowest
+    return np.where(rises > 0, rises, np.inf).min(axis=0)
+
+
+def _steps_of_rare_values(source: RowSource, columns: Array, lowest: Array, ranges: Array) -> Array:
+    """For columns that vary in few rows, such as rare flags."""
+    rises = source.reduce(functools.partial(_least_rise, columns, lowest), _least, 1)
+    multiples = ranges / rises
+    is_on_grid = (np.abs(multiples - multiples.round()) < _OFF_GRID) & (multiples <= _SMALL_GAPS)
+    return np.where(is_on_grid, rises, 0)
+
+
 @np.errstate(all="ignore")  # a pass over the rows reports overflow
 def profile_columns(source: RowSource, *, find_dependent: bool) -> Columns:
     sample = source.preview(_PROFILE_ROWS)
@@ -88,16 +103,23 @@ def profile_columns(source: RowSource, *, find_dependent: bool) -> Columns:
     )
     n_gaps = (gaps == gaps).sum(axis=1)
     scales = gaps[np.arange(len(gaps)), (n_gaps - 1) // 2] * n_gaps
-    is_constant = n_gaps == 0
+    is_constant, steps = n_gaps == 0, _rounding_steps(gaps, n_gaps)
     if is_constant.any():  # only all the rows can tell
         flat = np.flatnonzero(is_constant)
         extremes = source.reduce(functools.partial(_extremes, flat), _least, 1)
         lowest, minus_highest = extremes.astype(np.float64)
         middles[flat] = lowest
         is_constant[flat] = lowest == -minus_highest
-        sizes = np.where(is_constant[flat], np.abs(lowest), -minus_highest - lowest)
+        ranges = -minus_highest - lowest
+        sizes = np.where(is_constant[flat], np.minimum(np.abs(lowest), _LARGEST_CONSTANT), ranges)
         scales[flat] = np.where(sizes > 0, sizes, 1)
+        if (rare := ranges > 0).any():
+            steps[flat[rare]] = _steps_of_rare_values(
+                source, flat[rare], lowest[rare], ranges[rare]
+            )
     is_dependent = np.zeros(len(gaps), bool)
+    if source.has_gaps:
+        rows = rows[(rows == rows).all(axis=1)]
     if find_dependent and 1 < len(gaps) < len(rows):
         is_dependent = _dependent_columns(rows, scales, source.n_jobs)
-    return Columns(middles, scales, _rounding_steps(gaps, n_gaps), is_constant, is_dependent)
+    return Columns(middles, scales, steps, is_constant, is_dependent, source.has_gaps)

@@ -39,6 +39,16 @@ def column_positions(columns: Any, n_features: int, names: Array | None) -> Arra
     return positions
 
 
+def in_order_of(names: Array | None, values: Any) -> Any:
+    """Values that are labelled by column name, as a list. Others stay as they are."""
+    labels = list(values.keys()) if hasattr(values, "keys") else []
+    if names is None or not any(isinstance(label, str) for label in labels):
+        return values
+    if missing := [name for name in names if name not in labels]:
+        raise ValueError(f"values has no entry for the column {missing[0]!r}.")
+    return [values[name] for name in names]
+
+
 def marginal(kind: CovarianceType, model: Parameters, kept: Array) -> Parameters:
     covariances = model.covariances
     if kind.has_matrices:

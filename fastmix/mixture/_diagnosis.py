@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.sources import RowBlock
+from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import SPHERICAL, CovarianceType
 from fastmix._gaussian.factors import NotPositiveDefiniteError
@@ -53,7 +53,17 @@ def find_collapsed(problem: Problem, mixture: Mixture) -> Array:
     return is_small & (floor_directions(problem, mixture.gaussians) > 0.5)
 
 
-def _listing(noun: str, mask: Array, names: Any = None) -> str:
+def too_little_weight(source: RowSource) -> list[str]:
+    """Criteria and priors count weights as rows, so normalised weights make nonsense of them."""
+    if source.total_weight >= min(_WELL_FILLED, source.n_rows / 2):
+        return []
+    return [
+        f"sample_weight sums to {source.total_weight:.3g}, which counts as that many rows. "
+        "Rescale it to sum to the number of observations."
+    ]
+
+
+def listing(noun: str, mask: Array, names: Any = None) -> str:
     labels = [str(i) if names is None else repr(names[i]) for i in np.flatnonzero(mask)]
     more = f" and {len(labels) - _LISTED} more" if len(labels) > _LISTED else ""
     return f"{noun}{'s' * (len(labels) > 1)} {', '.join(labels[:_LISTED])}{more}"
@@ -90,7 +100,7 @@ def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
         ),
     ]
     return [
-        f"{_listing(noun, mask, names if noun == 'column' else None)} ({cause})"
+        f"{listing(noun, mask, names if noun == 'column' else None)} ({cause})"
         for noun, mask, cause in findings
         if mask.any()
     ]

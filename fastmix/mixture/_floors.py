@@ -7,6 +7,7 @@ import numpy as np
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import FULL, SPHERICAL, CovarianceType
+from fastmix._gaussian.parameters import Gaussians
 from fastmix.mixture._columns import Columns
 
 _SMALLEST = 1e-300
@@ -34,10 +35,20 @@ class Floor(NamedTuple):
         with np.errstate(over="ignore"):
             added = np.where(is_flat, _FLAT_SHARE, _POINT_SHARE) * columns.scales**2
             rounding = columns.steps**2 / 12
+        if columns.has_gaps and kind is not SPHERICAL:
+            # Gaps hand a variance on to the next step, so on a constant column additions pile up.
+            rounding = np.where(columns.is_constant, added, rounding)
+            added[columns.is_constant] *= _POINT_SHARE / _FLAT_SHARE
         if kind is SPHERICAL:  # its one variance must not be swamped by the widest column
             added, rounding = added.min(keepdims=True), rounding.mean(keepdims=True)
         added += _ROUNDING_SHARE * rounding * kind.has_matrices + _SMALLEST
         return cls(added, _OWN_SHARE, rounding if rounding.any() else None)
+
+    @classmethod
+    def below(cls, gaussians: Gaussians) -> "Floor":
+        """The automatic floor where there are no rows to take the units from."""
+        narrowest = 1 / gaussians.kind.precision_diagonals(gaussians.factors)
+        return cls(_POINT_SHARE * np.atleast_2d(narrowest).min(axis=0) + _SMALLEST, _OWN_SHARE)
 
     def add(self, kind: CovarianceType, raw: Array) -> Array:
         covariances = raw.copy()

@@ -19,11 +19,16 @@ from fastmix.mixture._conversion import convert
 from fastmix.mixture._diagnosis import explained_failure
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
-from fastmix.mixture._floors import Floor
 from fastmix.mixture._given import Given, fixed_names, read_given
 from fastmix.mixture._missing import mixture_source, names_missing_option
-from fastmix.mixture._starts import start_near
-from fastmix.mixture._streaming import Stream, keep_young_rows, step_on_chunk
+from fastmix.mixture._starts import matched, start_near
+from fastmix.mixture._streaming import (
+    Stream,
+    floor_for,
+    keep_young_rows,
+    step_on_chunk,
+    stream_from,
+)
 
 
 class GaussianMixture(EMEstimator):
@@ -142,6 +147,9 @@ class GaussianMixture(EMEstimator):
             return [problem.given(given.weights, given.spread._replace(means=given.means))]
         if given.means is not None and is_auto(self.init_params):
             found = [start_near(problem, given.means, rng)]
+        elif is_auto(self.init_params) and not given.is_empty:
+            free = replace(problem, held=Given())
+            found = [matched(free, start, given) for start in super()._starts(free, rng)]
         else:
             found = super()._starts(problem, rng)
         if given.is_empty:
@@ -176,14 +184,19 @@ class GaussianMixture(EMEstimator):
         chunk = mixture_source(
             self._read_table(X, reset=is_first), sample_weight, self.missing, self.n_jobs
         )
-        stream = Stream(**getattr(self, "_stream", {"weight": chunk.total_weight}))
+        if is_first:
+            stream = Stream(chunk.total_weight)
+        elif hasattr(self, "_stream"):
+            stream = Stream(**self._stream)
+        else:
+            stream = stream_from(self._gaussians(), chunk)
         reserve, to_fit = keep_young_rows(stream, chunk, self.n_components, is_first)
         if to_fit:
             self._fit_source(to_fit)
             self._stream |= {"reserve": reserve, "n_fitted": to_fit.n_rows}
             return self
-        problem = Problem(chunk, covariance_type(self.covariance_type), Floor(*stream.floor or ()))
-        problem = self._specialise(problem) if stream.floor else self._problem(chunk)
+        floor = floor_for(stream, self.reg_covar, self._gaussians())
+        problem = self._specialise(Problem(chunk, self._kind(), floor))
         with explained_failure(problem):
             self.lower_bound_, mixture = step_on_chunk(
                 problem, self._resume(problem), stream.weight
@@ -262,12 +275,16 @@ class GaussianMixture(EMEstimator):
         )
 
     def condition(self, columns: Any, values: ArrayLike) -> Self:
-        """The fitted mixture over the other columns, given one value for each of `columns`."""
+        """The fitted mixture over the other columns, given one value for each of `columns`.
+
+        A Series or dict of `values` is read by column name.
+        """
         known, model = self._positions(columns), self._parameters()
         rest = np.setdiff1d(np.arange(model.means.shape[1]), known)
         if not len(rest):
             raise ValueError("columns must leave at least one column for the result.")
-        given = as_parameter(values, "values", known.shape)
+        names = self.feature_names_in_[known] if hasattr(self, "feature_names_in_") else None
+        given = as_parameter(_conditioning.in_order_of(names, values), "values", known.shape)
         return self._over_columns(
             _conditioning.conditional(self._kind(), model, known, given, rest), rest
         )

@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.optimize
 
 from fastmix._data.checks import as_parameter, check_option
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
+from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians, as_mixing_weights, from_precisions
 
 _START_OF = {"weights": "weights_init", "means": "means_init", "covariances": "precisions_init"}
@@ -45,6 +47,18 @@ class Given(NamedTuple):
 
     def weights_or(self, weights: Array) -> Array:
         return weights if self.weights is None else self.weights
+
+    def best_order(self, kind: CovarianceType, clusters: Moments) -> Array:
+        """Which cluster each component takes, to make the given weights and spreads likeliest."""
+        (mass, means, covariances), count = clusters, len(clusters.mass)
+        fits = np.zeros((count, count))
+        if self.weights is not None:
+            fits += np.log(self.weights + 1e-300)[:, None]
+        if self.spread and not kind.is_shared:
+            fits += self.spread.log_root_determinants()[:, None]
+            for row, factor in zip(fits, self.spread.factors, strict=True):
+                row -= kind.expected_squares(factor[None], np.zeros(means.shape), covariances) / 2
+        return scipy.optimize.linear_sum_assignment(np.nan_to_num(fits * mass), maximize=True)[1]
 
     def laid_over(self, gaussians: Gaussians) -> Gaussians:
         means = gaussians.means if self.means is None else self.means

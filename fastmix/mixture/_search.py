@@ -15,7 +15,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 from fastmix.mixture._columns import profile_columns
 from fastmix.mixture._criteria import CRITERIA, weigh_evidence
-from fastmix.mixture._diagnosis import find_collapsed
+from fastmix.mixture._diagnosis import find_collapsed, too_little_weight
 from fastmix.mixture._em import Problem
 from fastmix.mixture._fitting import check_two_rows, warn_once
 from fastmix.mixture._gaussian_mixture import GaussianMixture
@@ -148,7 +148,8 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(self.best_estimator_, name, getattr(self, name))
         self.n_iter_ = self.best_estimator_.n_iter_
-        warn_once(["Every fit collapsed, so the simplest was chosen."] * all_collapsed + findings)
+        findings = ["Every fit collapsed, so the simplest was chosen."] * all_collapsed + findings
+        warn_once(too_little_weight(source) + findings)
         return self
 
     def _best(self) -> GaussianMixture:

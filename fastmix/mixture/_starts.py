@@ -13,20 +13,39 @@ from fastmix._gaussian.moments import Moments, merge
 from fastmix.cluster._assignment import nearest_centres
 from fastmix.cluster._lloyd import mean_variance, run_lloyd
 from fastmix.cluster._seeding import choose_seeds
-from fastmix.mixture._columns import standardise
+from fastmix.mixture._columns import Columns, standardise
 from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._given import Given
 from fastmix.mixture._missing import completions
 
 _KMEANS_MAX_ITER, _KMEANS_TOL = 300, 1e-4
 _CYCLES_PER_RANDOM_NUMBER = 2000  # overstated, to keep blocks of random responsibilities small
+_SCATTER = 0.5  # of a column's scale, to either side
+
+
+def stand_ins(
+    source: RowSource, columns: Columns, count: int, rng: np.random.RandomState
+) -> list[RowSource]:
+    """`completions`, with the filled cells scattered.
+
+    On a single value they would make spikes, from which EM recovers slowly or never.
+    """
+    found = completions(source, columns, count)
+    if source.has_gaps:
+        rows, reach = found[0].whole(), _SCATTER * columns.scales * ~columns.is_constant
+        noise = rng.uniform(-1, 1, rows.X.shape) * reach * np.isnan(source.whole().X)
+        weights, n_observations = rows.all_weights() * source.weight_unit, found[0].n_observations
+        found[0] = RowSource((rows.X + noise).astype(source.dtype), weights, source.n_jobs)
+        found[0].n_observations = n_observations
+    return found
 
 
 def seeding_problem(problem: Problem, count: int, rng: np.random.RandomState) -> Problem:
     """The problem on complete rows in memory."""
     rows = problem.source.for_seeding(rng)
-    return replace(
-        problem, source=completions(rows, problem.columns, count)[-1] if problem.columns else rows
-    )
+    if problem.columns:
+        rows = stand_ins(rows, problem.columns, count, rng)[-1]
+    return replace(problem, source=rows)
 
 
 def partition(problem: Problem, labels: Array, count: int) -> Mixture:
@@ -76,6 +95,13 @@ def _random(problem: Problem, count: int, rng: np.random.RandomState) -> Mixture
     combine = functools.partial(merge, problem.kind)
     moments = rows.reduce(under_random_shares, combine, _CYCLES_PER_RANDOM_NUMBER * count)
     return problem.build(moments._replace(mass=moments.mass / moments.mass.sum()))
+
+
+def matched(problem: Problem, start: Mixture, given: Given) -> Mixture:
+    """The start's components in the order that suits the caller's weights and covariances."""
+    order, (mass, means, covariances) = given.best_order(problem.kind, start.moments), start.moments
+    covariances = covariances if problem.kind.is_shared else covariances[order]
+    return problem.build(Moments(mass[order], means[order], covariances))
 
 
 def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mixture:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmix._data.checks import is_auto
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.moments import Moments, merge
+from fastmix._gaussian.parameters import Gaussians
 from fastmix.mixture._automatic_start import sample_rows_for
 from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._floors import Floor
 
 # The first w of the stream's weight W counts as (w / W) to this power. Early rows, which a worse
 # model shared out, then fade, at a cost of a third more variance than a plain average has.
@@ -35,6 +38,22 @@ class ChunkProblem(Problem):
         fresh = super().absorb(moments)
         past = self.past._replace(mass=self.past.mass * (1 - self.share))
         return merge(self.kind, past, fresh._replace(mass=fresh.mass * self.share))
+
+
+def stream_from(gaussians: Gaussians, chunk: RowSource) -> Stream:
+    """For a model that was given, not fitted. One chunk may be too small to judge anything by."""
+    count, n_features = gaussians.means.shape
+    n_rows = max(chunk.n_rows, sample_rows_for(count, n_features))
+    return Stream(n_rows * chunk.weight_unit)
+
+
+def floor_for(stream: Stream, reg_covar: float | str, gaussians: Gaussians) -> Floor:
+    """The automatic floor stays as the start set it, or else follows from the model's widths."""
+    if not is_auto(reg_covar):
+        return Floor.fixed(float(reg_covar))
+    if (floor := Floor(*stream.floor or ())).own_share:
+        return floor
+    return Floor.below(gaussians)
 
 
 def step_on_chunk(problem: Problem, mixture: Mixture, weight_seen: float) -> tuple[float, Mixture]:

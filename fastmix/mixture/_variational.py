@@ -13,6 +13,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.layout import LOG_ROOT_TWO_PI
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
+from fastmix.mixture._diagnosis import rows_needed
 from fastmix.mixture._em import Mixture, Problem
 
 
@@ -107,6 +108,15 @@ class VariationalProblem(Problem):
         )
         means = moments.means - gaps * pull[:, None]
         return Gaussians(kind, means, *self.floor.limit(kind, covariances, self.source.n_jobs))
+
+    def is_swamped(self, mixture: Mixture) -> Array:
+        """Well-filled components that the covariance prior makes at least twice as wide."""
+        kind, counts = self.kind, mixture.moments.mass * self.source.total_weight
+        own = kind.diagonals(mixture.moments.covariances)
+        evidence = counts.mean() if kind.is_shared else counts[:, None]
+        is_wider = kind.diagonals(self.prior.covariance) > 3 * evidence * own
+        is_wider &= own > self.floor.under(own)  # on a single value, any prior is wider
+        return is_wider.any(axis=1) & (counts >= rows_needed(kind, self.source.n_features))
 
     def weights_for(self, moments: Moments) -> tuple[Array, Array]:
         posterior = self.posterior(moments)

@@ -87,19 +87,21 @@ def _fill_row(
         for b in range(count):
             solved[a, b] = precision[missing[a], missing[b]]
     log_determinant = 0.0
-    for a in range(count):  # Gauss-Jordan inversion in place
+    # Gauss-Jordan inversion in place. Multiplying by the inverse afterwards would miss a thin axis.
+    for a in range(count):
         log_determinant += math.log(solved[a, a])
         inverse, solved[a, a] = 1 / solved[a, a], 1
+        pulls[a] *= inverse
         for b in range(count):
             solved[a, b] *= inverse
         for other in range(count):
             if other != a:
                 factor, solved[other, a] = solved[other, a], 0
+                pulls[other] -= factor * pulls[a]
                 for b in range(count):
                     solved[other, b] -= factor * solved[a, b]
     for a in range(count):
-        for b in range(count):
-            tile[missing[a], t] -= solved[a, b] * pulls[b]
+        tile[missing[a], t] -= pulls[a]
     return (count * _LOG_TWO_PI - log_determinant) / 2
 
 
@@ -135,8 +137,9 @@ def _full_sums(
             if len(missing) and resp[t]:
                 _fill_row(mean, precision, missing, tile, t, solved)
                 for a in range(len(missing)):
-                    for b in range(a + 1):
-                        table[SECOND + missing[a], missing[b]] += resp[t] * solved[a, b]
+                    for b in range(a + 1):  # one triangle alone may not be positive definite
+                        covariance = (solved[a, b] + solved[b, a]) / 2
+                        table[SECOND + missing[a], missing[b]] += resp[t] * covariance
         add_scatter(tile, resp, reference, n_features, span, centred, weighted, table)
 
 
