@@ -1,0 +1,131 @@
+"""GaussianMixtureSearch."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from benchmarks.naive import gaussian as naive
+from fastmix import GaussianMixture, GaussianMixtureSearch
+from tests.helpers import (
+    FAITHFUL,
+    assert_nearly_always,
+    blobs,
+    parameters_of,
+    through_pickle,
+    warnings_of,
+    with_gaps,
+)
+
+X, _ = blobs([[0, 0], [10, 0], [0, 10]], 60)
+
+
+@parametrize_with_checks([GaussianMixtureSearch(1, ("full", "diag"))])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_old_faithful():
+    def holds(seed):
+        search = GaussianMixtureSearch(random_state=seed).fit(FAITHFUL)
+        assert len(pd.DataFrame(search.results_)) == 9 * 4
+        return search.best_params_ == {"n_components": 3, "covariance_type": "tied"}
+
+    assert_nearly_always(holds)
+
+
+@pytest.mark.parametrize("extra", ["constant", "total", "flag"])
+def test_a_degenerate_column_does_not_mislead_it(extra):
+    def holds(seed):
+        rows, labels = blobs([[0, 0], [10, 0], [0, 10]], 100, seed)
+        column = {"constant": 7 + 0 * labels, "total": rows.sum(axis=1), "flag": labels == 0}[extra]
+        search = GaussianMixtureSearch(range(1, 6), random_state=seed)
+        return search.fit(np.column_stack([rows, column])).best_params_["n_components"] == 3
+
+    assert_nearly_always(holds)
+
+
+def test_results_match_plain_formulas(rng, kind):
+    rows, weights = blobs([[0, 0, 0], [2, 2, 0]], 100)[0], rng.integers(4, size=200)
+    search = GaussianMixtureSearch(2, kind, random_state=0).fit(rows, sample_weight=weights)
+    (result,) = pd.DataFrame(search.results_).itertuples()
+    resp, scores = naive.responsibilities(rows, *parameters_of(search.best_estimator_), kind)
+    size = 1 + 6 + {"full": 12, "tied": 6, "diag": 6, "spherical": 2}[kind]
+    bic = size * np.log(weights.sum()) - 2 * weights @ scores
+    assert (result.n_parameters, result.converged, result.collapsed) == (size, True, False)
+    assert_allclose(
+        [result.log_likelihood, result.bic, result.aic, result.icl],
+        [
+            weights @ scores,
+            bic,
+            2 * size - 2 * weights @ scores,
+            bic - 2 * weights @ np.log(resp.max(axis=1)),
+        ],
+    )
+
+
+@pytest.mark.parametrize(("criterion", "count"), [("bic", 2), ("aic", 2), ("icl", 1)])
+def test_the_criterion_decides(criterion, count):
+    rows, _ = blobs([[0], [2.5]], 500)
+    search = GaussianMixtureSearch([1, 2], "tied", criterion, random_state=0).fit(rows)
+    assert search.best_index_ == search.results_[criterion].argmin()
+    assert search.best_params_["n_components"] == count
+
+
+def test_it_predicts_and_scores_with_the_winner():
+    frame = pd.DataFrame(with_gaps(X, 0.05), columns=["a", "b"])
+    options = {"missing": "marginalize", "random_state": 0}
+    fitted = GaussianMixtureSearch([2, 3, 4], **options).fit(frame)
+    search, winner = through_pickle(fitted), GaussianMixture(**fitted.best_params_, **options)
+    assert_equal(search.fit_predict(frame), winner.fit_predict(frame))
+    assert winner.n_components == 3
+    search = through_pickle(fitted)
+    for method in ("predict", "predict_proba", "score_samples", "score", "impute"):
+        assert_equal(getattr(search, method)(frame), getattr(winner, method)(frame))
+    assert_equal(search.sample(5, 1), winner.sample(5, 1))
+    with pytest.raises(ValueError, match="feature names should match"):
+        search.predict(frame[["b", "a"]])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "fitted"),
+    [(2, [2]), (range(1, 3), [1, 2]), (np.array([3, 1, 3]), [3, 1]), ([2, 181], [2])],
+)
+def test_sizes_are_an_integer_or_any_sequence(sizes, fitted):
+    assert list(GaussianMixtureSearch(sizes, "diag").fit(X).results_["n_components"]) == fitted
+
+
+def test_a_collapsed_fit_is_marked_and_cannot_win():
+    search = GaussianMixtureSearch([1, 6], "full", random_state=0)
+    assert not warnings_of(search, X[:12])
+    assert list(search.results_["collapsed"]) == [False, True]
+    assert (search.results_["bic"].argmin(), search.best_index_) == (1, 0)
+
+
+def test_if_all_collapse_the_simplest_wins_with_one_warning():
+    search = GaussianMixtureSearch([7, 5, 6], "full", random_state=0)
+    (message,) = warnings_of(search, X[:8])
+    assert "Every fit collapsed" in message and search.best_params_["n_components"] == 5
+
+
+def test_normalised_weights_get_a_warning():
+    (message,) = warnings_of(GaussianMixtureSearch([2, 3], "tied"), X, sample_weight=1 / len(X))
+    assert "sample_weight sums to 1," in message
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("n_components", value) for value in (0, [], [1, 2.5], "3", [181, 182])],
+        *[("covariance_types", value) for value in ("round", [], ["full", None])],
+        *[("criterion", "best"), ("tol", -1), ("missing", "drop"), ("verbose", -1), ("n_jobs", 0)],
+    ],
+)
+def test_bad_parameters_are_named(name, value):
+    search = GaussianMixtureSearch(**{name: value})
+    with pytest.raises(ValueError, match=name):
+        search.fit(X)
+    with pytest.raises(NotFittedError):
+        search.predict(X)
