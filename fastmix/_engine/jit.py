@@ -5,6 +5,7 @@ cannot allocate: callers own every array.
 """
 
 import functools
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,18 @@ class _LinkOnlyCompiler(compiler.Compiler):
         return result._replace(entry_point=handle)
 
 
+class _EntryCompiler(compiler.Compiler):
+    def compile_extra(self, function: Compiled) -> Any:
+        """Pause the garbage collector, which would take a tenth of the time and find little."""
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INTERNAL = {
     **_OPTIONS,
@@ -76,6 +89,6 @@ def polymorphic(function: Compiled) -> Any:
 
 def entry(function: Compiled, *, cached_as: Compiled | None = None, **options: bool) -> Any:
     """A function that Python calls, compiled on first use and cached on disk."""
-    dispatcher = njit(function, **_OPTIONS, **options)
+    dispatcher = njit(function, pipeline_class=_EntryCompiler, **_OPTIONS, **options)
     dispatcher._cache = KernelCache(cached_as or function)
     return dispatcher

@@ -12,11 +12,11 @@ from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.parameters import Gaussians, checked_factors
-from fastmix.mixture._diagnosis import listing, too_little_weight
+from fastmix.mixture._diagnosis import listing, profile_of, too_little_weight
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
 from fastmix.mixture._loop import Run
-from fastmix.mixture._variational import Posterior, Prior, VariationalProblem
+from fastmix.mixture._variational import Posterior, Prior, VariationalProblem, cluster_share
 
 _WEIGHT_PRIORS = ("dirichlet_process", "dirichlet_distribution")
 
@@ -46,7 +46,9 @@ class BayesianGaussianMixture(EMEstimator):
     mean_prior : array-like of shape (n_features,), default: the mean of X
     degrees_of_freedom_prior : float, default=n_features
     covariance_prior : float or array-like, default: the covariance of X
-        Of shape (n_features, n_features) for "full" and "tied", and (n_features,) for "diag".
+        Of shape (n_features, n_features) for "full" and "tied", and (n_features,) for "diag". With
+        `reg_covar="auto"`, this default and that of `mean_precision_prior` shrink where clusters
+        are far tighter than all of X.
     covariance_type, tol, reg_covar, max_iter, n_init, init_params, random_state, warm_start, \
 verbose, verbose_interval, n_jobs
         As in `GaussianMixture`. A numeric `tol` applies to the total bound, not to its mean.
@@ -104,15 +106,17 @@ covariance_prior_
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
 
-    def _prior_spread(self, problem: Problem) -> tuple[Array, Array]:
-        """The prior mean and covariance, from the parameters or else from the data."""
+    def _prior_spread(self, problem: Problem) -> tuple[Array, Array, float]:
+        """The prior mean, covariance and default mean precision, as given or from the data."""
         source, kind = problem.source, problem.kind
-        shape = kind.shape(1, source.n_features)
+        shape, tightness = kind.shape(1, source.n_features), 1.0
         if self.mean_prior is None or self.covariance_prior is None:
             _, (mean,), covariance = moments_under(source, kind, _all_in_one)
             covariance *= source.n_observations / (source.n_observations - 1)
-            if is_auto(self.reg_covar):  # or a constant column would leave the prior singular
-                covariance = problem.floor.add(kind, covariance)
+            if is_auto(self.reg_covar):
+                tightness = cluster_share(profile_of(problem), kind.diagonals(covariance)[0])
+                # Without the floor, a constant column would leave the prior singular.
+                covariance = problem.floor.add(kind, covariance * tightness)
         if self.mean_prior is not None:
             mean = as_parameter(self.mean_prior, "mean_prior", (source.n_features,))
         if self.covariance_prior is not None:
@@ -121,19 +125,20 @@ covariance_prior_
                 self.covariance_prior, "covariance_prior", given_shape
             ).reshape(shape)
             checked_factors(kind, covariance, "covariance_prior", self.n_jobs)
-        return mean, covariance
+        return mean, covariance, tightness
 
     def _specialise(self, problem: Problem) -> Problem:
         check_option(
             self.weight_concentration_prior_type, "weight_concentration_prior_type", _WEIGHT_PRIORS
         )
-        n_features, (mean, covariance) = problem.source.n_features, self._prior_spread(problem)
+        n_features = problem.source.n_features
+        mean, covariance, tightness = self._prior_spread(problem)
         prior = Prior(
             self.weight_concentration_prior_type == "dirichlet_process",
             _positive(
                 self.weight_concentration_prior, "weight_concentration_prior", 1 / self.n_components
             ),
-            _positive(self.mean_precision_prior, "mean_precision_prior", 1.0),
+            _positive(self.mean_precision_prior, "mean_precision_prior", tightness),
             mean,
             _positive(
                 self.degrees_of_freedom_prior,
@@ -162,8 +167,8 @@ covariance_prior_
         is_default = self.covariance_prior is None and is_auto(self.reg_covar)
         if is_default and (swamped := problem.is_swamped(run.mixture)).any():
             findings.append(
-                f"The default prior swamps {listing('component', swamped)}: it is the covariance "
-                "of all X. Set covariance_prior to about that of one cluster."
+                f"The default prior swamps {listing('component', swamped)}. "
+                "Set covariance_prior to about that of one cluster."
             )
         return findings
 

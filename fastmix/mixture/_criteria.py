@@ -11,6 +11,7 @@ from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.parameters import Gaussians
+from fastmix.mixture._em import Mixture
 
 CRITERIA = ("bic", "aic", "icl")
 _CYCLES_PER_PROBABILITY = 1000  # overstated, to keep each block's probabilities small
@@ -55,3 +56,17 @@ def weigh_evidence(
     cost = len(log_weights) * (_CYCLES_PER_PROBABILITY if with_doubt else source.n_features)
     log_likelihood, doubt = source.reduce(summarise, operator.add, cost) * source.weight_unit
     return Evidence(float(log_likelihood), float(doubt), source.total_weight)
+
+
+def rounding_penalty(mixture: Mixture, steps: Array, n_rows: float) -> float:
+    """What a criterion gains only because the data is rounded.
+
+    Times the step, a narrow component's densities at a column's possible values add up to more
+    than 1. Without this, the best model of a count would put one component on each value.
+    """
+    kind, means, _, factors = mixture.gaussians
+    rounded = steps > 0
+    precisions = np.broadcast_to(kind.precision_diagonals(factors), means.shape)[:, rounded]
+    widths = 1 / (precisions * steps[rounded] ** 2)  # variances, in steps
+    totals = np.maximum(1 + 2 * np.exp(-2 * np.pi**2 * widths), (2 * np.pi * widths) ** -0.5)
+    return float(2 * n_rows * (mixture.weights * np.log(totals).sum(axis=1)).sum())

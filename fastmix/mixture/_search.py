@@ -14,8 +14,8 @@ from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 from fastmix.mixture._columns import profile_columns
-from fastmix.mixture._criteria import CRITERIA, weigh_evidence
-from fastmix.mixture._diagnosis import find_collapsed, too_little_weight
+from fastmix.mixture._criteria import CRITERIA, rounding_penalty, weigh_evidence
+from fastmix.mixture._diagnosis import find_collapsed, profile_of, too_little_weight
 from fastmix.mixture._em import Problem
 from fastmix.mixture._fitting import check_two_rows, warn_once
 from fastmix.mixture._gaussian_mixture import GaussianMixture
@@ -58,7 +58,8 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         Its place in `results_`.
     results_ : dict of ndarray
         For `pandas.DataFrame`, with a row for each fit: n_components, covariance_type,
-        log_likelihood, n_parameters, bic, aic, icl, converged, collapsed and n_iter.
+        log_likelihood, n_parameters, bic, aic, icl, rounding_penalty, converged, collapsed and
+        n_iter. The penalty, 0 on continuous columns, is added to the criterion for the ranking.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,), if X had column names
     """
@@ -131,11 +132,7 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
                 model = self._model(size, name)
                 problem, run = model._fit_source(source, columns)
                 rows.append(_describe(model, problem, run))
-                # Among collapsed fits the criterion means nothing, so the simplest is the best.
-                rank = (
-                    rows[-1]["collapsed"],
-                    rows[-1]["n_parameters" if rows[-1]["collapsed"] else self.criterion],
-                )
+                rank = _rank(rows[-1], self.criterion)
                 if best is None or rank < best[0]:
                     best = rank, len(rows) - 1, model, model._findings(problem, run, self)
                 advance()
@@ -192,6 +189,12 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         return tags
 
 
+def _rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
+    if result["collapsed"]:  # its criterion means nothing, so the simplest such fit is the best
+        return True, result["n_parameters"]
+    return False, result[criterion] + result["rounding_penalty"]
+
+
 def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, Any]:
     mixture, n_parameters = run.mixture, model._n_parameters()
     evidence = weigh_evidence(
@@ -203,6 +206,7 @@ def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, A
         "log_likelihood": evidence.log_likelihood,
         "n_parameters": n_parameters,
         **evidence.criteria(n_parameters),
+        "rounding_penalty": rounding_penalty(mixture, profile_of(problem).steps, evidence.n_rows),
         "converged": run.converged,
         "collapsed": bool(find_collapsed(problem, mixture).any()),
         "n_iter": model.n_iter_,

@@ -13,8 +13,11 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.layout import LOG_ROOT_TWO_PI
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
+from fastmix.mixture._columns import Columns
 from fastmix.mixture._diagnosis import rows_needed
 from fastmix.mixture._em import Mixture, Problem
+
+_TIGHT = 0.1
 
 
 class Prior(NamedTuple):
@@ -64,6 +67,19 @@ class Posterior(NamedTuple):
             dirichlet = gammaln(self.concentration).sum() - gammaln(self.concentration.sum())
         means = n_features / 2 * np.log(self.mean_precision).sum()
         return float(wisharts.mean() * count + dirichlet - means)
+
+
+def cluster_share(columns: Columns, variances: Array) -> float:
+    """About how much of the data's variance is one cluster's, or 1 unless that is a small share.
+
+    A prior as wide as all the data would swamp clusters that are much tighter.
+    """
+    is_varying = ~columns.is_constant & (variances > 0)
+    shares = (columns.scales[is_varying] / 2) ** 2 / np.broadcast_to(variances, is_varying.shape)[
+        is_varying
+    ]
+    share = float(shares.min(initial=1))
+    return share if share < _TIGHT else 1.0
 
 
 def _half_degrees(degrees_of_freedom: Any, n_features: int) -> Array:

@@ -28,6 +28,6 @@ def test_the_plan_for_each_condition(dtype, condition):
     for kind in ("full", "tied", "diag", "spherical"):
         _, _, means, covariances = draw(kind, **CONDITIONS[condition])
         gaussians = from_covariances(covariance_type(kind), means, covariances, "covariances", 1)
-        origin, is_expanded = choose_plan(gaussians, np.dtype(dtype))
+        origin, is_expanded, _ = choose_plan(gaussians, np.dtype(dtype))
         chosen.append(f"{'expanded' if is_expanded else 'direct'}{8 * origin.itemsize}")
     assert chosen == PLANS[dtype, condition].split()

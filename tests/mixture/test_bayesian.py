@@ -96,14 +96,18 @@ def test_more_features_than_a_component_has_rows(rng):
     assert_valid(unfitted(5).fit(rows), rows)
 
 
-def test_a_default_prior_that_swamps_the_clusters_gets_a_warning(kind):
-    rows, _ = blobs([[0, 0], [1e5, 1e5]], 500)
-    (message,) = warnings_of(unfitted(2, kind), rows)
-    assert "components 0, 1" in message and "covariance_prior" in message
-    unit = {"diag": [1, 1], "spherical": 1}.get(kind, np.eye(2))
-    model = unfitted(2, kind, covariance_prior=unit, mean_precision_prior=1e-10)
+@pytest.mark.parametrize("gap", [30, 1e5])
+def test_the_default_prior_does_not_swamp_tight_clusters(kind, gap):
+    rows, _ = blobs([[0, 0], [gap, gap]], 500)
+    model = unfitted(2, kind)
     assert not warnings_of(model, rows)
     assert_allclose(variances_of(model), 1, atol=0.2)
+
+
+def test_a_tight_cluster_beside_a_wide_one_gets_a_warning(rng):
+    rows = np.vstack([rng.normal(size=(100, 2)) + 3000, 300 * rng.normal(size=(2000, 2))])
+    (message,) = warnings_of(unfitted(2), rows)
+    assert "swamps component" in message and "covariance_prior" in message
 
 
 def test_normalised_weights_get_a_warning():

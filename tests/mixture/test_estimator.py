@@ -92,7 +92,8 @@ def test_a_pickle_holds_only_the_public_class_and_plain_arrays(kind):
     loaded = PublicUnpickler(io.BytesIO(pickle.dumps(model))).load()
     assert_equal(vars(loaded), vars(model))
     assert_array_equal(loaded.score_samples(FRAME), scores)
-    assert all(name.endswith("_") for name in vars(model).keys() - model.get_params().keys())
+    state = vars(model).keys() - model.get_params().keys()
+    assert {name for name in state if not name.endswith("_")} == {"_stream"}
 
 
 def test_a_pickle_from_a_later_format_is_refused(monkeypatch):
@@ -231,7 +232,7 @@ def test_bad_parameters_are_named(guarded, name, value):
     ("parameters", "arguments", "message"),
     [
         ({"n_components": 1}, {"X": X[:1]}, "1 sample"),
-        ({}, {"X": X, "sample_weight": np.arange(400) < 2}, "n_components=3 .* non-zero weight"),
+        ({}, {"X": X, "sample_weight": np.arange(400) < 2}, "n_components=3 .* zero weight"),
         ({"reg_covar": 0}, {"X": X * [1, 1, 0, 1, 1]}, "not positive definite at column 2"),
         ({}, {"X": X * 1e200}, "overflow"),
         ({"warm_start": True}, {"X": X[:, :4]}, "warm_start"),

@@ -129,3 +129,12 @@ def test_bad_parameters_are_named(name, value):
         search.fit(X)
     with pytest.raises(NotFittedError):
         search.predict(X)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coarse_rounding_does_not_make_clusters(seed):
+    rng = np.random.default_rng(seed)
+    one = rng.normal(size=(3000, 1)).round()
+    two = (rng.normal(size=(3000, 1)) + 7 * rng.integers(2, size=(3000, 1))).round()
+    search = GaussianMixtureSearch(random_state=seed)
+    assert [search.fit(rows).best_params_["n_components"] for rows in (one, two)] == [1, 2]

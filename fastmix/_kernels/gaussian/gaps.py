@@ -8,7 +8,7 @@ those of the filled row, plus the conditional covariance of the gaps.
 import math
 from typing import NamedTuple
 
-from fastmix._engine.jit import inline, stage
+from fastmix._engine.jit import inline
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import fill, fma, lanes, load, store, total, where
 from fastmix._engine.target import STRIP
@@ -71,7 +71,7 @@ def _list_gaps(tile: Array, n_features: int, span: int, gaps: Array) -> None:
         gaps[t, -1] = count
 
 
-@stage
+@inline
 def _fill_row(
     mean: Array, precision: Array, missing: Array, tile: Array, t: int, solved: Array
 ) -> float:
