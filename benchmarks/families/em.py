@@ -135,6 +135,11 @@ def fit_torchgmm(case: Case) -> Run:
     return run
 
 
+def narrow_matrices_only(case: Case) -> str | None:
+    is_wide = case.kind == "full" and case.d >= 64
+    return "hung on two cores at 64 features, and is not tried on more" if is_wide else None
+
+
 def fit_gmmx(case: Case) -> Run:
     import jax
     from gmmx import EMFitter, GaussianMixtureModelJax
@@ -211,7 +216,12 @@ TASKS = [
                 optional="pomegranate",
             ),
             Contender("torchgmm", fit_torchgmm, optional="torchgmm"),
-            Contender("gmmx", fit_gmmx, [float32_only, supports("full", "diag")], optional="gmmx"),
+            Contender(
+                "gmmx",
+                fit_gmmx,
+                [float32_only, supports("full", "diag"), narrow_matrices_only],
+                optional="gmmx",
+            ),
             Contender("naive", fit_naive, [small_only], "baseline"),
         ],
         lambda case, fit: assert_same_mixture(case, fit, after_one_step(case)),

@@ -22,14 +22,14 @@ from fastmix._kernels.distance.screen import (
     pack_rows,
 )
 
-_FRAME_ROWS = 255
+_FEWEST_FRAME_ROWS, _FRAME_ROWS = 31, 255
 
 
 @np.errstate(all="ignore")
 def choose_frame(X: Array, dtype: np.dtype) -> Frame:
     """Centre and scale typical rows, whatever the outliers. Any frame gives exact answers."""
-    sample = evenly_spaced(X, _FRAME_ROWS).astype(dtype)
-    origin = np.sort(sample, axis=0)[len(sample) // 2].copy()
+    sample = evenly_spaced(X, min(max(len(X) // 64, _FEWEST_FRAME_ROWS), _FRAME_ROWS)).astype(dtype)
+    origin = np.sort(sample.T.copy(), axis=1)[:, len(sample) // 2].copy()
     limits = np.finfo(dtype)
     origin[~(np.abs(origin) < limits.max * limits.eps / 4)] = 0  # subtracting it must not overflow
     reaches = np.sort(np.abs(sample - origin).max(axis=1))

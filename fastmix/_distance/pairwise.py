@@ -14,7 +14,6 @@ from fastmix._kernels.distance.pairwise import CHUNK, Operand, Recipe, fill_dist
 from fastmix._kernels.distance.screen import Frame
 
 _DIRECT_FEATURES = 12  # up to here, direct differences cost no more than writing the result
-_MAX_DOUBTFUL = 0.03  # of the pairs, beyond which direct differences are cheaper too
 _PILOT_ROWS = 24
 _ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-12}
 _TRUSTED_RANGE = {FLOAT32: (1e-25, 1e38), FLOAT64: (1e-280, 1e308)}
@@ -43,7 +42,8 @@ def _suits_dot_products(X: Array, Y: Array, origin: Array, trusted_share: float)
     x, y = (evenly_spaced(rows, _PILOT_ROWS) - origin for rows in (X, Y[::-1]))
     norms = np.einsum("ij,ij->i", x, x)[:, None] + np.einsum("ij,ij->i", y, y)
     doubtful = norms - 2 * np.einsum("ij,kj->ik", x, y) <= trusted_share * norms
-    return bool(doubtful.mean() <= _MAX_DOUBTFUL)
+    # Rough cycles for a pair: its exact distance, and what differences cost beyond a dot product.
+    return bool(doubtful.mean() * (X.shape[1] / 2 + 80) <= X.shape[1] / 10)
 
 
 def _operands(
@@ -99,7 +99,7 @@ def fill_pairwise(
     )
     cycles_per_pair = (n_features + 16) * STRIP / width
     # Each side is packed again for every block of the other, unless that other is small.
-    right_cells = _STREAMED_CELLS if len(left) <= width else _KEPT_CELLS
+    right_cells = _STREAMED_CELLS if left.size <= _STREAMED_CELLS // 8 else _KEPT_CELLS
     for y in _operands(
         right, right_name, round_up(right_cells // n_features + 1, width), frame, dtype, n_jobs
     ):
