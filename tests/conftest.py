@@ -8,7 +8,7 @@ import pytest
 # Numba reads this once, on import. It lets n_jobs=4 mean four threads on a smaller machine too.
 os.environ["NUMBA_NUM_THREADS"] = "4"
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.neighbors.reference")
 
 
 @pytest.fixture

@@ -4,8 +4,6 @@ import pytest
 
 from fastmix import neighbors
 
-pytest.register_assert_rewrite("tests.neighbors.reference")
-
 
 @pytest.fixture(params=["auto", "brute", "kd_tree", "ball_tree"])
 def algorithm(request):
