@@ -24,6 +24,7 @@ _SAMPLE_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY = 2048, 128, 6
 # More rows make the final run dearer, and so make more candidates worth their cost.
 _FEWEST_CANDIDATES, _MOST_CANDIDATES, _SAMPLES_PER_CANDIDATE = 3, 12, 4
 _FEW_ROWS = 256  # that it costs little to sort
+_FEW_CLUSTERS, _MOST_SEED_TRIALS = 8, 32
 _LLOYD_STEPS, _LLOYD_TOL = 8, 3e-3
 _SHORT_STEPS, _SHORT_TOL = 6, 3e-3
 _FINALISTS, _FINAL_STEPS = 4, 30
@@ -74,7 +75,9 @@ def _try(
 def _from_kmeans(
     problem: Problem, view: RowSource, count: int, rng: np.random.RandomState
 ) -> Mixture:
-    seeds = view.take(choose_seeds(view, count, rng))
+    # With many clusters, the usual few trials often leave two of them to one seed.
+    n_trials = min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else None
+    seeds = view.take(choose_seeds(view, count, rng, n_trials))
     tolerance = _LLOYD_TOL * float(np.einsum("ij,ij->", view.X, view.X)) / view.X.size
     return partition(problem, run_lloyd(view, seeds, _LLOYD_STEPS, tolerance).all_labels(), count)
 

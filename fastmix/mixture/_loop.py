@@ -12,9 +12,9 @@ from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
 from fastmix.mixture._em import Mixture, Problem
 
-# A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains tripled again as
+# A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains grew tenfold as
 # they can near a saddle point. Being per row, it does not depend on the scale of the weights.
-AUTOMATIC_TOLERANCE = 1e-5 / (100 * 3)
+AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
 _FAST = 0.05  # where gains shrink this fast, momentum would only overshoot
 
