@@ -89,6 +89,13 @@ def dask_row() -> dict[str, str]:
     }
 
 
+def gain_from_two_threads(job: Callable[[int], Any]) -> float:
+    """The rounds alternate, so that a slow spell hits both."""
+    rounds = [[elapsed(partial(job, n_jobs)) for n_jobs in (1, 2)] for _ in range(6)]
+    one, two = np.min(rounds, axis=0)
+    return one / two
+
+
 def thread_rows() -> list[dict[str, str]]:
     truth = data(400_000, 32)
     X = truth.X
@@ -104,7 +111,7 @@ def thread_rows() -> list[dict[str, str]]:
             NearestNeighbors(n_jobs=n).fit(X[:, :4]).kneighbors(X[:, 4:8])
         ),
     }
-    gains = {name: best(partial(job, 1)) / best(partial(job, 2)) for name, job in jobs.items()}
+    gains = {name: gain_from_two_threads(job) for name, job in jobs.items()}
     return [
         {"case": name, "two threads over one (target 1.8x)": f"{gain:.2f}x"}
         for name, gain in gains.items()

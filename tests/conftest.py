@@ -27,6 +27,13 @@ def kind(request):
     return request.param
 
 
+@pytest.fixture(params=["careful if small", "fast at any size"])
+def planning(request, monkeypatch):
+    """Small jobs skip the fast arithmetic plans, which tests must reach with few rows too."""
+    if request.param == "fast at any size":
+        monkeypatch.setattr("fastmix._gaussian.layout.PLANNING_CYCLES", 0)
+
+
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make row sources deliver 300 rows at a time."""

@@ -21,6 +21,7 @@ _DTYPES = (np.float64, np.float32)
 # Two clusters' distance from the origin, in deviations, decides the arithmetic plan: the fastest,
 # the second best, and direct differences in float64.
 _GAPS = (1, 25, 1e4)
+_PLANNED_ROWS = 10_000  # far fewer would always take the last
 
 
 def _noise(n_rows: int, n_features: int, dtype: type) -> Array:
@@ -28,9 +29,9 @@ def _noise(n_rows: int, n_features: int, dtype: type) -> Array:
 
 
 def _mixtures(covariance_type: str, dtype: type) -> None:
-    sides = np.eye(2)[np.arange(400) % 2]
+    sides = np.eye(2)[np.arange(_PLANNED_ROWS) % 2]
     for gap in _GAPS:
-        X = _noise(400, 3, dtype)
+        X = _noise(_PLANNED_ROWS, 3, dtype)
         X[:, 0] += gap * (sides[:, 0] - sides[:, 1])
         model = GaussianMixture(2, covariance_type=covariance_type, max_iter=5, random_state=0)
         model.fit(X).predict(X)
@@ -98,6 +99,7 @@ EXERCISES: dict[str, Callable[[type], None]] = {
     "thread launch": _threads,
     "k-means, float screen": partial(_kmeans, 200, 3, 3),
     "k-means, 16-bit screen": partial(_kmeans, 5000, 16, 32),
+    "k-means, 8-bit screen": partial(_kmeans, 25_000, 128, 64),
     "k-means, sparse": _sparse_kmeans,
     **{f"mixtures, {name}": partial(_mixtures, name) for name in COVARIANCE_TYPES},
     "mixtures, missing values": _missing_values,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
+from fastmix._data.reductions import all_finite, all_of
 from fastmix._engine.memory import Array, read_only
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -27,6 +28,11 @@ def is_plain_table(X: Any) -> bool:
     )
 
 
+def _starts_sparse(frame: Any) -> bool:
+    """Asking the whole frame would look at every column."""
+    return hasattr(frame, "iloc") and frame.size and hasattr(frame.iloc[:, 0], "sparse")
+
+
 def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
     """A non-empty 2-D numeric array of any dtype and order, or CSR if `sparse` allows.
 
@@ -37,7 +43,7 @@ def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
     # Plain numeric frames. Sparse ones would become dense, so they go the long way if wanted.
     if (
         hasattr(X, "columns")
-        and not (sparse and hasattr(X, "sparse"))
+        and not (sparse and _starts_sparse(X))
         and is_plain_table(values := np.asarray(X))
     ):
         return values
@@ -58,11 +64,6 @@ def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
         raise kind(f"{name} is not a table of numbers. {error}") from error
 
 
-def as_float_rows(X: Array) -> Array:
-    """A dense table in the one form that kernels read."""
-    return read_only(X, float_dtype(X.dtype))
-
-
 class NaNError(ValueError):
     pass
 
@@ -72,7 +73,7 @@ def check_finite(
 ) -> None:
     """Name the first cell that is NaN or inf. `row_numbers` maps X's rows to the caller's."""
     is_valid = ~np.isinf(X) if allow_nan else np.isfinite(X)
-    if not is_valid.all():
+    if not all_of(is_valid):
         row, column = np.unravel_index(np.argmin(is_valid), X.shape)
         error, value = (NaNError, "NaN") if np.isnan(X[row, column]) else (ValueError, "infinity")
         number = row if row_numbers is None else row_numbers[row]
@@ -92,13 +93,13 @@ def as_parameter(values: Any, name: str, shape: tuple[int, ...] | None = None) -
         raise ValueError(f"{name} must be an array of real numbers. {error}") from error
     if shape is not None and array.shape != shape:
         raise ValueError(f"{name} should have the shape {shape}, but has {array.shape}.")
-    if not np.isfinite(array).all():
+    if not all_finite(array):
         raise ValueError(f"{name} contains NaN or infinity.")
     return array
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
+    return hasattr(type(X), "__dask_graph__")  # a data frame would search its column names
 
 
 def shaped_row_weights(sample_weight: Any, n_rows: int) -> Any:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -78,13 +79,22 @@ class Estimator(BaseEstimator):
             return partitions
         X = X.compute() if is_dask(X) else X
         table = as_table(X, sparse=sparse)
-        names = getattr(self, "feature_names_in_", None)
-        if not reset and names is not None and list(getattr(X, "columns", ())) == names.tolist():
-            return table
-        validate_data(
-            self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
-        )
+        if not (hasattr(X, "columns") and self._accept_plain_names(X.columns, reset)):
+            validate_data(
+                self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
+            )
         return table
+
+    def _accept_plain_names(self, columns: Any, reset: bool) -> bool:
+        """Record or recognise distinct strings: scikit-learn takes longer than a small fit."""
+        names = np.array(columns, dtype=object)
+        listed = names.tolist()
+        if not reset:
+            return hasattr(self, "feature_names_in_") and listed == list(self.feature_names_in_)
+        if set(map(type, listed)) != {str} or len(set(listed)) < len(listed):
+            return False
+        self.feature_names_in_, self.n_features_in_ = names, len(names)
+        return True
 
     def _check_fitted(self, attribute: str) -> None:
         if not hasattr(self, attribute):  # scikit-learn's check is too slow for one-row calls

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmix._data.checks import as_table, checked_row_weights, float_dtype, shaped_row_weights
+from fastmix._data.conversion import as_float_rows
 from fastmix._data.sources import ALL_ONES, RowBlock, RowSource, mean_weight, rows_per_read
 from fastmix._engine.memory import Array, read_only
 
@@ -34,7 +35,7 @@ class Opener(NamedTuple):
     allow_nan: bool
 
     def open(self, piece: Piece, X: Any, weights: Array | None) -> RowSource:
-        rows = read_only(as_table(X), self.dtype)
+        rows = as_float_rows(as_table(X), self.n_jobs, self.dtype)
         weights = None if weights is None else np.asarray(weights, np.float64)
         source = RowSource(
             rows,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from fastmix._data.checks import as_float_rows, check_finite, float_dtype
+from fastmix._data.checks import check_finite, float_dtype
+from fastmix._data.conversion import as_float_rows
 from fastmix._engine.memory import Array, read_only
 
 Summary = TypeVar("Summary")
@@ -119,7 +120,7 @@ class RowSource:
         check_finite(X, "X", rows, allow_nan=self.has_gaps)
 
     def _convert(self, X: Any) -> Any:
-        return as_float_rows(X)
+        return as_float_rows(X, self.n_jobs)
 
     @property
     def total_weight(self) -> float:
@@ -135,7 +136,8 @@ class RowSource:
     def blocks(self, cycles_per_row: float) -> Iterator[RowBlock]:
         """The same cost always gives the same blocks, so callers may keep state for each."""
         step = rows_per_block(self.cells_per_row, cycles_per_row)
-        return (self._block(slice(start, start + step)) for start in range(0, self.n_rows, step))
+        for start in range(0, self.n_rows, step):
+            yield self._block(slice(start, start + step))
 
     def head(self, n_rows: int) -> RowBlock:
         return self._block(slice(n_rows))
@@ -180,7 +182,7 @@ class RowSource:
     def _rows_at(self, positions: Array) -> RowBlock:
         numbers = self.row_numbers
         numbers = numbers.start + positions if isinstance(numbers, range) else numbers[positions]
-        return RowBlock(as_float_rows(self.X[positions]), ALL_ONES, numbers, 0, self.has_gaps)
+        return RowBlock(read_only(self.X.take(positions, 0)), ALL_ONES, numbers, 0, self.has_gaps)
 
     def _draw(self, quantiles: Array) -> tuple[RowBlock, Array]:
         """The distinct rows at sorted quantiles of the weight, and any weights that they need."""

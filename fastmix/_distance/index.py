@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fastmix._data.checks import as_float_rows, check_finite, check_output_size
+from fastmix._data.checks import check_finite, check_output_size
+from fastmix._data.conversion import as_float_rows
 from fastmix._data.progress import Advance, silent
 from fastmix._distance.cosine import cosine_of_chords, longest_chords, unit_rows
 from fastmix._distance.groups import find_groups
@@ -30,7 +31,7 @@ class Index:
     def __init__(
         self, points: Array, metric: str, algorithm: str, n_jobs: int | None, name: str = "X"
     ) -> None:
-        rows = as_float_rows(points)
+        rows = as_float_rows(points, n_jobs)
         self.n_points, self.is_cosine = len(rows), metric == "cosine"
         self.groups = find_groups(rows, name)
         if self.groups:
@@ -51,7 +52,7 @@ class Index:
 
     def _searchable(self, queries: Array, n_jobs: int | None) -> tuple[Array, Array]:
         """The queries as the search takes them, and the numbers of those without a direction."""
-        rows = as_float_rows(queries)
+        rows = as_float_rows(queries, n_jobs)
         if not self.is_cosine:
             return rows, np.empty(0, np.int64)
         rows, is_zero = unit_rows(rows, "X", n_jobs)

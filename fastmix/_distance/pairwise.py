@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastmix._data.checks import FLOAT32, FLOAT64, check_finite, float_dtype
+from fastmix._data.conversion import as_float_rows
 from fastmix._data.sources import evenly_spaced
 from fastmix._distance.packing import choose_frame
-from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
+from fastmix._engine.memory import Array, aligned_zeros, reused, strip_lanes
 from fastmix._engine.target import BLOCK, STRIP
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.pairwise import CHUNK, Operand, Recipe, fill_distances, pack_operand
@@ -51,7 +52,7 @@ def _operands(
 ) -> Iterator[Operand]:
     width, n_features = strip_lanes(dtype), table.shape[1]
     for first in range(0, len(table), size):
-        rows = read_only(table[first : first + size], frame.origin.dtype)
+        rows = as_float_rows(table[first : first + size], n_jobs, frame.origin.dtype)
         n_panels = -(-len(rows) // width)
         panels = aligned_zeros((n_panels, n_features, width), dtype)
         operand = Operand(rows, panels, np.empty((n_panels, width), dtype), first)

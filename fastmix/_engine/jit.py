@@ -18,14 +18,18 @@ from fastmix._engine.cache import KernelCache
 Compiled = Callable[..., Any]
 
 
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+class _EntryLibrary(codegen.JITCodeLibrary):
+    """LLVM code that is optimised once, as a whole, and not function by function first."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _LinkOnlyLibrary(_EntryLibrary):
     """LLVM code that is optimised and assembled only as part of the entry that it is linked into.
 
     Numba would otherwise do both again at every level of calls, which doubles the compile time.
     """
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -48,6 +52,8 @@ class _LinkOnlyCompiler(compiler.Compiler):
 class _EntryCompiler(compiler.Compiler):
     def compile_extra(self, function: Compiled) -> Any:
         """Pause the garbage collector, which would take a tenth of the time and find little."""
+        self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
         was_enabled = gc.isenabled()
         gc.disable()
         try:

@@ -148,7 +148,7 @@ def kernel(function: Compiled) -> Callable[..., None]:
 
     # Symbols are named after this, and those of two cached kernels must not collide.
     run_parts.__qualname__ = f"{function.__module__}.{function.__name__}"
-    run = entry(run_parts, cached_as=function)
+    run = entry(run_parts, cached_as=function, _nrt=False)
 
     @functools.wraps(function)
     def launch(division: Split, *arguments: Any) -> None:
@@ -168,6 +168,8 @@ def kernel(function: Compiled) -> Callable[..., None]:
 
 def _run_threaded(run: Compiled, division: Split, arguments: tuple[Any, ...]) -> bool:
     callers_threads = numba.get_num_threads()
+    if callers_threads == division.n_workers:
+        return run(_driver_address(), tuple(division), *arguments)
     numba.set_num_threads(division.n_workers)
     try:
         return run(_driver_address(), tuple(division), *arguments)

@@ -75,13 +75,14 @@ def _blas_libraries() -> Any:
 
 
 @contextlib.contextmanager
-def serial_blas(n_products: int) -> Iterator[None]:
-    """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
-    if n_products <= _SERIAL_BLAS_PRODUCTS:
-        yield
-        return
+def _one_blas_thread() -> Iterator[None]:
     with _blas_limit, _blas_libraries().limit(limits=1):
         yield
+
+
+def serial_blas(n_products: int) -> contextlib.AbstractContextManager[None]:
+    """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
+    return _one_blas_thread() if n_products > _SERIAL_BLAS_PRODUCTS else contextlib.nullcontext()
 
 
 class Split(NamedTuple):

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fastmix._data.checks import check_option
+from fastmix._data.reductions import largest, least
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.factors import NotPositiveDefiniteError, inverse_factors
@@ -75,14 +76,14 @@ class CovarianceType(ABC):
 
     def shares(self, mass: Array, of: Array) -> Array:
         """`mass / of` (0 where that is 0 / 0), shaped to multiply covariances."""
-        return ratio(mass, of).reshape(-1, *[1] * (len(self.shape(1, 1)) - 1))
+        return ratio(mass, of).reshape(self.shape(len(mass), 1))
 
     def __reduce__(self) -> tuple:
         return covariance_type, (self.name,)
 
 
 def ratio(part: Array, whole: Array) -> Array:
-    return part / np.where(whole > 0, whole, 1)
+    return part / (whole if least(whole) > 0 else np.where(whole > 0, whole, 1))
 
 
 class Full(CovarianceType):
@@ -144,14 +145,14 @@ class Tied(Full):
 
     def outer(self, vectors: Array, weights: Array, mass: Array) -> Array:
         # einsum, unlike BLAS, gives the same bits at any thread count.
-        scaled = vectors * np.sqrt(ratio(weights, mass.sum()))[:, None]
+        scaled = vectors * np.sqrt(weights / (mass.sum() or 1))[:, None]
         return np.einsum("ci,cj->ij", scaled, scaled)
 
     def from_stack(self, stack: Array, mass: Array) -> Array:
-        return np.einsum("c,cij->ij", ratio(mass, mass.sum()), stack)
+        return np.einsum("c,cij->ij", mass / (mass.sum() or 1), stack)
 
     def shares(self, mass: Array, of: Array) -> Array:
-        return ratio(mass.sum(), of.sum())
+        return mass.sum() / (of.sum() or 1)
 
 
 class Diagonal(CovarianceType):
@@ -168,8 +169,8 @@ class Diagonal(CovarianceType):
 
     def factorise(self, covariances: Array, n_jobs: int | None) -> Array:
         variances = self.diagonals(covariances)
-        is_valid = (variances > 0) & (variances < np.inf)
-        if not is_valid.all():
+        if not (least(variances) > 0 and largest(variances) < np.inf):
+            is_valid = (variances > 0) & (variances < np.inf)
             raise NotPositiveDefiniteError(*map(int, np.argwhere(~is_valid)[0]))
         return 1 / np.sqrt(covariances)
 
@@ -210,7 +211,7 @@ class Spherical(Diagonal):
         return n_components
 
     def from_stack(self, stack: Array, mass: Array) -> Array:
-        return stack.mean(axis=1)
+        return stack.sum(axis=1) / stack.shape[1]
 
 
 FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()

@@ -1,26 +1,31 @@
 """Densities, responsibilities, scores and labels for each row."""
 
-import math
 from typing import Any, NoReturn
 
 import numpy as np
 
-from fastmix._data.checks import as_float_rows, check_output_size, float_dtype
+from fastmix._data.checks import check_output_size, float_dtype
+from fastmix._data.conversion import as_float_rows
+from fastmix._data.reductions import all_finite, all_of
 from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_block, rows_per_read
 from fastmix._engine.elementary import LOWEST_EXPONENT
 from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import CovarianceType
-from fastmix._gaussian.layout import PackedModel, cycles_per_row, pack_model, prepare_launch
+from fastmix._gaussian.layout import (
+    PackedModel,
+    cycles_per_row,
+    is_small_job,
+    pack_model,
+    prepare_launch,
+)
 from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan, careful_plan, choose_plan
 from fastmix._kernels.gaussian import passes
 
-_FEW_ROWS = 8
-
 
 def log_of(weights: Array) -> Array:
     """Logarithms of mixing weights, of which some may be 0."""
-    if weights.all():
+    if all_of(weights):
         return np.log(weights)
     return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
 
@@ -55,9 +60,8 @@ def evaluate(
         np.empty(n_rows * scores, dtype),
         np.empty(n_rows * labels, np.int64),
     )
-    # For so few rows, choosing a faster plan would take longer than it saves.
-    is_tiny = n_rows <= _FEW_ROWS and not gaussians.kind.is_shared
-    plan = careful_plan(n_features) if is_tiny else choose_plan(gaussians, dtype)
+    is_small = is_small_job(n_rows, gaussians.kind, gaussians.means.shape)
+    plan = careful_plan(n_features) if is_small else choose_plan(gaussians, dtype)
     packed = pack_model(gaussians, log_weights, plan, n_jobs)
     # Data frames are usually stored by column, which is the order of a tile: they need no copy.
     columns = read_only(X.T) if X.flags.fnc and X.flags.aligned and X.dtype == dtype else None
@@ -66,7 +70,7 @@ def evaluate(
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
         block = RowBlock(
-            as_float_rows(X[rows]) if columns is None else X[rows],
+            as_float_rows(X[rows], n_jobs) if columns is None else X[rows],
             ALL_ONES,
             row_numbers[rows],
             start,
@@ -99,4 +103,4 @@ def _evaluate_block(
         data = data._replace(X=columns, first_column=block.start)
     cutoff, alarms = LOWEST_EXPONENT[plan.origin.dtype], np.empty(division.n_parts)
     passes.evaluate(division, data, packed.model, packed.shift, cutoff, work, out, alarms)
-    return math.isfinite(alarms.sum())
+    return all_finite(alarms)

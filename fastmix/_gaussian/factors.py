@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.linalg
 
+from fastmix._data.reductions import all_of
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
 from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import round_up, serial_blas, split
@@ -20,7 +21,7 @@ class NotPositiveDefiniteError(ValueError):
 def _elimination_scratch(n_workers: int, n_features: int) -> Array:
     # One strip more than needed keeps power-of-two sizes from sharing cache sets.
     half = round_up(n_features, strip_lanes(np.float64)) + strip_lanes(np.float64)
-    return aligned_zeros((n_workers, n_features, 2 * half), np.float64)
+    return aligned_zeros((n_workers, padded_features(n_features), 2 * half), np.float64)
 
 
 def inverse_factors(matrices: Array, n_jobs: int | None) -> Array:
@@ -45,7 +46,7 @@ def as_panels(factors: Array, dtype: np.dtype, n_jobs: int | None) -> Array | No
         np.empty(count, bool),
     )
     pack_factors(split(count, n_features**2, n_jobs), read_only(factors), panels, is_upper)
-    return panels if is_upper.all() else None
+    return panels if all_of(is_upper) else None
 
 
 def upper_triangular(factors: Array) -> Array:

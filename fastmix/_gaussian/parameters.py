@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmix._data.checks import as_parameter
+from fastmix._data.reductions import any_of, least
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.factors import NotPositiveDefiniteError
@@ -21,7 +22,9 @@ class Gaussians(NamedTuple):
     def log_root_determinants(self) -> Array:
         """Of the precisions: one number for each component, or one for all."""
         diagonals = self.kind.diagonals(self.factors)
-        return np.log(diagonals).sum(axis=1) * (self.means.shape[1] // diagonals.shape[1])
+        if diagonals.shape[1] == 1:
+            return np.log(diagonals[:, 0]) * self.means.shape[1]
+        return np.log(diagonals).sum(axis=1)
 
 
 def as_means(means: Any, name: str) -> Array:
@@ -33,7 +36,7 @@ def as_means(means: Any, name: str) -> Array:
 
 def as_mixing_weights(weights: Any, name: str, n_components: int) -> Array:
     weights = as_parameter(weights, name, (n_components,))
-    if weights.min() < 0:
+    if least(weights) < 0:
         raise ValueError(f"{name} must not be negative, but holds {weights.min()}.")
     if abs(weights.sum() - 1) > 1e-6:
         raise ValueError(f"{name} must sum to 1, but sums to {weights.sum()}.")
@@ -47,7 +50,7 @@ def checked_factors(kind: CovarianceType, matrices: Array, name: str, n_jobs: in
     except NotPositiveDefiniteError as error:
         where = "" if kind.is_shared else f" for component {error.component}"
         raise ValueError(f"{name} is not positive definite{where}.") from None
-    if kind.has_matrices:
+    if kind.has_matrices and any_of(matrices != matrices.swapaxes(-1, -2)):
         deviations = np.sqrt(kind.diagonals(matrices))
         tolerance = 1e-5 * deviations[:, :, None] * deviations[:, None, :]
         if (np.abs(matrices - matrices.swapaxes(-1, -2)) > tolerance).any():
@@ -75,7 +78,7 @@ def from_factors(
 ) -> Gaussians:
     """Without matching `covariances` to vouch for float32, densities are computed in float64."""
     factors = as_parameter(factors, name, kind.shape(*means.shape))
-    if not kind.diagonals(factors).min() > 0:
+    if not least(kind.diagonals(factors)) > 0:
         raise ValueError(f"{name} must have a positive diagonal: it is not positive definite.")
     if not isinstance(covariances, np.ndarray) or covariances.shape != factors.shape:
         covariances = np.zeros(factors.shape)

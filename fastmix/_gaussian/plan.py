@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.checks import FLOAT32, FLOAT64
+from fastmix._data.reductions import largest, least
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.parameters import Gaussians
@@ -68,9 +69,9 @@ def _strain(gaussians: Gaussians, origin: Array) -> _Strain:
     precisions = kind.precision_diagonals(gaussians.factors)
     inflations = precisions * kind.diagonals(gaussians.covariances)
     # Less than 1 means that the covariances do not belong to these factors.
-    inflation = inflations.max() if inflations.min() > 0.999 else np.inf
-    offset = (offsets * offsets * precisions).sum(axis=1).max()
-    return _Strain(inflation, offset, max(precisions.max(), 1 / precisions.min()))
+    inflation = largest(inflations) if least(inflations) > 0.999 else np.inf
+    offset = largest((offsets * offsets * precisions).sum(axis=1))
+    return _Strain(inflation, offset, max(largest(precisions), 1 / (least(precisions) or 1e-320)))
 
 
 def _has_stale_covariances(gaussians: Gaussians) -> bool:
@@ -78,7 +79,7 @@ def _has_stale_covariances(gaussians: Gaussians) -> bool:
     if not gaussians.kind.has_matrices:
         return False
     products = gaussians.factors[..., 0, 0] ** 2 * gaussians.covariances[..., 0, 0]
-    return not np.abs(products - 1).max() < 1e-3
+    return not largest(np.abs(products - 1)) < 1e-3
 
 
 @np.errstate(all="ignore")
@@ -100,15 +101,13 @@ def choose_plan(gaussians: Gaussians, dtype: np.dtype) -> Plan:
     return careful_plan(len(fastest.origin))
 
 
-def plan_after(used: Plan, gaussians: Gaussians, dtype: np.dtype) -> Plan | None:
+def plan_after(used: Plan, gaussians: Gaussians, dtype: np.dtype, plans_ahead: bool) -> Plan | None:
     """The plan for Gaussians that a pass produced, or None if `used` was too coarse for them."""
-    if used.has_gaps:
-        return used
+    is_fastest = used.origin.dtype == dtype and used.is_expanded == gaussians.kind.can_expand
     if not used.is_careful:
         strain = _strain(gaussians, used.origin)
         if not strain.allows(used, _LENIENCY):
             return None
-        is_fastest = used.origin.dtype == dtype and used.is_expanded == gaussians.kind.can_expand
-        if is_fastest and strain.allows(used):
-            return used
-    return choose_plan(gaussians, dtype)
+        is_fastest = is_fastest and strain.allows(used)
+    is_kept = is_fastest or used.has_gaps or not plans_ahead
+    return used if is_kept else choose_plan(gaussians, dtype)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._data.checks import FLOAT32, FLOAT64
+from fastmix._data.checks import FLOAT32, FLOAT64, check_finite
+from fastmix._data.reductions import all_finite, any_of, least
 from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import CovarianceType
@@ -61,13 +62,13 @@ def _expect_block(
     passes.expect_and_sum(
         division, data, packed.model, labels[block.span], cutoff, work, target, scores
     )
-    score = float(scores.sum())
+    score = sum(scores.tolist())
     if not math.isfinite(score):
         block.check_finite()
         if plan.is_careful:
             raise_for_overflow(block, gaussians.means)
     moments = read_sums(sums, gaussians.kind, plan, references, n_jobs)
-    return Summary(moments, score + packed.shift * float(moments.mass.sum()))
+    return Summary(moments, score + packed.shift * sum(moments.mass.tolist()))
 
 
 def expected(
@@ -75,7 +76,7 @@ def expected(
 ) -> Summariser:
     """Summarise rows under the responsibilities of a mixture."""
 
-    def prepare(plan: Plan, references: Array) -> Callable[[RowBlock], Summary]:
+    def prepare(plan: Plan, references: Array) -> Any:
         packed = pack_model(gaussians, log_weights, plan, n_jobs)
         return functools.partial(_expect_block, gaussians, packed, labels, plan, references, n_jobs)
 
@@ -100,10 +101,14 @@ def given(
 
     def summarise(plan: Plan, references: Array, block: RowBlock) -> Summary:
         division, data, work, sums = _prepare(block, kind, plan, references, n_jobs)
-        zeros = np.zeros(len(references), plan.origin.dtype)
-        passes.sum_given(division, data, read_only(resp_of(block)), zeros, work, sums)
+        zeros, resp = np.zeros(len(references), plan.origin.dtype), read_only(resp_of(block))
+        alarms = np.empty(division.n_parts, bool)
+        passes.sum_given(division, data, resp, zeros, work, sums, alarms)
+        if any_of(alarms) and not least(resp) >= 0:  # else a weight overflowed float32
+            check_finite(resp, "resp", block.row_numbers)
+            raise ValueError(f"resp is negative at row {block.row_numbers[resp.min(1).argmin()]}.")
         moments = read_sums(sums, kind, plan, references, n_jobs)
-        if not np.isfinite(moments.means).all():
+        if not all_finite(moments.means):
             block.check_finite()
         return Summary(moments, 0.0)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.checks import as_float_rows, check_finite, check_output_size, float_dtype
+from fastmix._data.checks import check_finite, check_output_size, float_dtype
+from fastmix._data.conversion import as_float_rows
 from fastmix._data.reading import source_for
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._data.sparse import SparseSource
@@ -15,17 +16,16 @@ from fastmix._distance.pairwise import fill_pairwise
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.lloyd import label_few_rows
-from fastmix.cluster._passes import Passes, frame_for, sparse_squares
+from fastmix.cluster._passes import Passes, sparse_squares
+from fastmix.cluster._screens import frame_for, screen_for
 
-_FEW_CELLS = (
-    1 << 18
-)  # rows x centres x features that exact distances get through faster than packing
-_FEW_ROWS = 32
+# Up to these rows, and rows x centres x features, exact distances are faster than packing.
+_FEW_ROWS, _FEW_CELLS = 32, 1 << 18
 
 
 def _passes_for(source: RowSource, centres: Array) -> Passes:
     frame = frame_for(source) if source.is_sparse else choose_frame(centres, source.dtype)
-    return Passes.prepare(source, centres, frame)
+    return Passes.prepare(source, centres, screen_for(source, len(centres), frame))
 
 
 def nearest_centres(table: Any, centres: Array, n_jobs: int | None) -> Array:
@@ -37,7 +37,7 @@ def nearest_centres(table: Any, centres: Array, n_jobs: int | None) -> Array:
         and isinstance(table, np.ndarray)
     ):
         check_finite(table)
-        label_few_rows(split(n_rows, 0, 1), as_float_rows(table), centres, labels)
+        label_few_rows(split(n_rows, 0, 1), as_float_rows(table, n_jobs), centres, labels)
         return labels
     source = source_for(table, None, n_jobs)
     passes = _passes_for(source, centres)
@@ -67,6 +67,6 @@ def inertia_of(source: RowSource, centres: Array) -> float:
     passes = _passes_for(source, centres)
 
     def of_block(block: RowBlock) -> float:
-        return float(passes.survey(centres, block, passes.label(block)).inertia.sum())
+        return passes.inertia(block, passes.label(block))
 
     return source.reduce(of_block, operator.add, passes.cycles_per_row) * source.weight_unit

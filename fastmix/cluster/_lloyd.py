@@ -11,11 +11,13 @@ import numpy as np
 
 from fastmix._data.checks import FLOAT32, FLOAT64
 from fastmix._data.progress import Advance, silent
+from fastmix._data.reductions import all_of, largest
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.lloyd import COUNT, MASS, Clusters, update_means
-from fastmix.cluster._passes import Changes, Passes, Survey, frame_for
+from fastmix.cluster._passes import Changes, Passes, Survey
+from fastmix.cluster._screens import Screen, frame_for, screen_for
 
 # Sums are taken afresh once their rounding errors are magnified this much.
 _MAX_WEAR = 1e4
@@ -58,7 +60,7 @@ def mean_variance(source: RowSource) -> float:
     frame = frame_for(source)
 
     def about(point: Array) -> tuple[Array, float]:
-        passes, anchor = Passes.prepare(source, point, frame), _anchors_at(source, point)
+        passes, anchor = Passes.prepare(source, point, Screen(frame)), _anchors_at(source, point)
         found = source.reduce(
             lambda block: passes.survey(anchor, block, np.zeros(block.n_rows, np.int32)),
             _merge_surveys,
@@ -82,18 +84,25 @@ class _Run:
 
     def __init__(self, source: RowSource, centres: Array) -> None:
         self.source, self.frame, self.centres = source, frame_for(source), centres
-        self.clusters = self._fresh_clusters(
-            centres, np.zeros((len(centres), source.n_features + 2))
-        )
-        self.drift = np.append(np.zeros(len(centres)), np.inf)  # the last is for unlabelled rows
+        self.screen = screen_for(source, len(centres), self.frame)
+        no_sums = np.zeros((len(centres), source.n_features + 2))
+        self.clusters = self._fresh_clusters(centres, no_sums)
+        self.drift = np.zeros(len(centres) + 1)
+        self.drift[-1] = np.inf  # for unlabelled rows
         self.memories: list[Any] | None = None
         self.has_moved = True  # since the rows were last assigned
 
     def _fresh_clusters(self, centres: Array, sums: Array) -> Clusters:
         return Clusters(np.array(_anchors_at(self.source, centres)), sums, np.zeros((len(sums), 2)))
 
+    def _labelling(self) -> Passes:
+        passes = Passes.prepare(self.source, self.centres, self.screen)
+        if passes.codes is not self.screen.codes:  # for good: going back would pack the rows again
+            self.screen = Screen(self.frame, passes.codes)
+        return passes
+
     def reassign(self) -> Changes:
-        passes = Passes.prepare(self.source, self.centres, self.frame)
+        passes = self._labelling()
         step = functools.partial(
             passes.reassign, self.drift.astype(np.float32), self.clusters.anchors
         )
@@ -106,11 +115,9 @@ class _Run:
         return changes
 
     def survey(self, centres: Array) -> Survey:
-        passes, anchors = (
-            Passes.prepare(self.source, centres, self.frame),
-            _anchors_at(self.source, centres),
-        )
-        labelling = None if self.memories else Passes.prepare(self.source, self.centres, self.frame)
+        passes = Passes.prepare(self.source, centres, Screen(self.frame))
+        anchors = _anchors_at(self.source, centres)
+        labelling = None if self.memories else self._labelling()
 
         def step(block: RowBlock, memory: Any) -> tuple[Survey, Any]:
             labels = labelling.label(block) if labelling else memory.labels
@@ -137,7 +144,7 @@ class _Run:
         """Move to the means. Returns the sum of squared moves, and if any cluster was refilled."""
         means, moves, wear = self._apply(changes)
         counts = self.clusters.sums[:, COUNT]
-        if counts.all() and wear.max() < _MAX_WEAR:
+        if all_of(counts) and largest(wear) < _MAX_WEAR:
             return self._record_moves(means, moves), False
         # Twice, so that the mean of equal rows is exactly that row and none of them looks far off.
         means, _ = self._refresh(np.where(np.isfinite(means), means, self.centres))
@@ -152,17 +159,20 @@ class _Run:
         return self.move_to(means), len(refilled) > 0
 
     def move_to(self, centres: Array) -> float:
-        return self._record_moves(
-            centres, np.hypot.reduce(centres - self.centres, axis=1, initial=0)
-        )
+        steps = np.abs(centres - self.centres)
+        longest = steps.max(axis=1)
+        steps /= np.where(longest > 0, longest, 1)[:, None]  # so that no square vanishes
+        return self._record_moves(centres, longest * np.sqrt((steps * steps).sum(axis=1)))
 
     def _record_moves(self, centres: Array, moves: Array) -> float:
-        second, largest = np.sort(moves)[-2:] if len(moves) > 1 else (0, moves[0])
         # By the triangle inequality, a lead shrinks by at most its centre's move and one other's.
-        spent = moves + np.where(moves == largest, second, largest)
+        squares, fastest = sum((moves * moves).tolist()), moves.argmax()
+        longest = moves[fastest]
+        spent, moves[fastest] = moves + longest, 0
+        spent[fastest] = longest + largest(moves)
         self.drift[:-1] += spent * (self.frame.scale * (1 + 1e-9))
-        self.centres, self.has_moved = centres, self.has_moved or largest > 0
-        return float((moves * moves).sum())
+        self.centres, self.has_moved = centres, self.has_moved or longest > 0
+        return squares
 
 
 @np.errstate(all="ignore")  # empty clusters and overflow are dealt with explicitly

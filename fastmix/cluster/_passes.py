@@ -4,33 +4,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._data.checks import FLOAT64
+from fastmix._data.reductions import all_finite, any_of
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._data.sparse import SparseBlock
 from fastmix._distance.packing import (
-    choose_frame,
     empty_panels,
     pack_panels,
-    pack_probes,
     packing_scratch,
 )
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused
-from fastmix._engine.target import BLOCK, HAS_BYTE_DOT
+from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import MAX_PARTS, Split, round_up, split
 from fastmix._kernels.distance import lloyd
-from fastmix._kernels.distance.nearest_centre import Centres, Scratch
-from fastmix._kernels.distance.screen import PANEL, FloatPanels, Frame, ShortPanels
+from fastmix._kernels.distance.nearest_centre import N_MEASURED, Scratch
+from fastmix._kernels.distance.screen import PANEL, ShortPanels
 from fastmix._kernels.distance.sparse import (
-    CENTRE_LANES,
     SparseCentres,
     measure_all,
-    transpose_centres,
 )
+from fastmix.cluster._screens import Screen, bytes_repay, pack_dense_centres, pack_sparse_centres
 
 _ROWS_PER_SUM = 16  # fewer rows for each cluster would not repay zeroing and merging a part's sums
-# Where 16-bit codes repay making them, and are still precise enough.
-_SHORT_FEATURES, _SHORT_CLUSTERS, _SHORT_ROWS = range(12, 4096), 24, 4096
 _GAP = 16  # spare numbers keep each part's results off its neighbour's cache lines
+_NO_ANCHORS = np.empty((0, 0))
 
 
 class Changes(NamedTuple):
@@ -55,21 +51,11 @@ def _scratch(n_workers: int, n_clusters: int, n_features: int, kind: type) -> Sc
         floors=aligned_zeros((n_workers, round_up(n_clusters, BLOCK), PANEL), np.float32),
         winners=aligned_zeros((n_workers, PANEL), np.int32),
         leads=aligned_zeros((n_workers, PANEL), np.float32),
-        limits=aligned_zeros((n_workers, PANEL), np.float32),
+        nearest=aligned_zeros((n_workers, PANEL), np.float64),
         waiting=aligned_zeros((n_workers, 2 * PANEL), np.int64),
+        moves=aligned_zeros((n_workers, PANEL, 2), np.int64),
+        tallies=aligned_zeros((n_workers, _GAP), np.int64),
     )
-
-
-def pack_sparse_centres(centres: Array, scale: float, n_jobs: int | None) -> SparseCentres:
-    count, n_features = centres.shape
-    width = round_up(count, CENTRE_LANES)
-    packed = SparseCentres(
-        aligned_zeros((n_features, width), np.float64), np.empty((2, width)), count, scale
-    )
-    division = split(width // CENTRE_LANES, 16 * n_features, n_jobs)
-    rows = packing_scratch(division.n_workers, 1)[0]
-    transpose_centres(division, read_only(centres, np.float64), packed, rows)
-    return packed
 
 
 def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) -> Array:
@@ -80,58 +66,44 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
     return squares[:, : centres.n_centres]
 
 
-def frame_for(source: RowSource) -> Frame:
-    if not source.is_sparse:
-        return choose_frame(source.preview().X, source.dtype)
-    stored = np.append(source.X.values[:1000], 0)[:, None]
-    return Frame(
-        np.zeros(source.n_features), choose_frame(np.vstack([stored, -stored]), FLOAT64).scale
-    )
-
-
 class Passes(NamedTuple):
     """The passes for one set of centres. It is small, and can be sent to where the rows are."""
 
     centres: Any  # packed
     shape: tuple[int, int]
-    screen: type
+    codes: type
     keeps_panels: bool
     cycles_per_row: float
     n_jobs: int | None
 
     @classmethod
-    def prepare(cls, source: RowSource, centres: Array, frame: Frame) -> "Passes":
-        count, n_features = centres.shape
-        exact = read_only(centres, np.float64)
-        screen: type = FloatPanels
-        packed: Any
+    def prepare(cls, source: RowSource, centres: Array, screen: Screen) -> "Passes":
+        """With the screen's codes, or with finer ones if its pilot shows that they are faster."""
+        (count, n_features), n_jobs = centres.shape, source.n_jobs
         if source.is_sparse:
-            packed, cost = (
-                pack_sparse_centres(exact, frame.scale, source.n_jobs),
-                (count + 8) * source.cells_per_row,
-            )
-        else:
-            if (
-                HAS_BYTE_DOT
-                and n_features in _SHORT_FEATURES
-                and count >= _SHORT_CLUSTERS
-                and source.n_rows >= _SHORT_ROWS
-            ):
-                screen = ShortPanels
-            packed = Centres(exact, pack_probes(exact, frame, screen, source.n_jobs), frame)
-            cost = count * (n_features + 6) / 16 + 2 * n_features + 8
-        return cls(
-            packed,
-            (count, n_features),
-            screen,
-            source.is_resident and not source.is_sparse,
-            cost,
-            source.n_jobs,
-        )
+            sparse = pack_sparse_centres(centres, screen.frame.scale, n_jobs)
+            cost = (count + 8) * source.cells_per_row
+            return cls(sparse, (count, n_features), screen.codes, False, cost, n_jobs)
+        dense = pack_dense_centres(centres, screen, n_jobs)
+        cost = count * (n_features + 6) / 16 + 2 * n_features + 8
+        passes = cls(dense, (count, n_features), screen.codes, source.is_resident, cost, n_jobs)
+        if screen.pilot and not bytes_repay(count, n_features, passes._measured(screen.pilot)):
+            return cls.prepare(source, centres, Screen(screen.frame, ShortPanels))
+        return passes
+
+    def _measured(self, block: RowBlock) -> float:
+        """The exact distances that a row needs, on average."""
+        counts = self._work(self._by_labels(block)).tallies[:, N_MEASURED]
+        before = counts.sum()
+        self.label(block)
+        return float(counts.sum() - before) / block.n_rows
+
+    def _by_labels(self, block: RowBlock) -> Split:
+        return split(block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL)
 
     def _work(self, division: Split) -> Scratch:
         screened = (1, 1) if isinstance(self.centres, SparseCentres) else self.shape
-        return _scratch(division.n_workers, *screened, self.screen)
+        return _scratch(division.n_workers, *screened, self.codes)
 
     def _divide(self, block: RowBlock) -> tuple[Split, Array]:
         """The parts, and zero sums for each."""
@@ -147,21 +119,24 @@ class Passes(NamedTuple):
         )
         return division, np.zeros((division.n_parts, count + _GAP // n_features, n_features + 2))
 
-    def _new_memory(self, block: RowBlock) -> lloyd.Memory:
-        padded = round_up(block.n_rows, PANEL)
+    def _ready(self, memory: lloyd.Memory | None, block: RowBlock) -> lloyd.Memory:
+        """The block's memory, with panels in these passes' codes."""
+        if memory and type(memory.packed) is self.codes:
+            return memory
         if self.keeps_panels:
-            packed = pack_panels(block.X, self.centres.frame, self.screen, self.n_jobs)
+            packed = pack_panels(block.X, self.centres.frame, self.codes, self.n_jobs)
         else:
-            packed = empty_panels(self.screen, 0, 1)
-        return lloyd.Memory(
-            np.full(padded, self.shape[0], np.int32), np.zeros(padded, np.float32), packed
-        )
+            packed = empty_panels(self.codes, 0, 1)
+        if memory:
+            return memory._replace(packed=packed)
+        padded = round_up(block.n_rows, PANEL)
+        labels = np.full(padded, self.shape[0], np.int32)
+        return lloyd.Memory(labels, np.zeros(padded, np.float32), packed)
 
     def reassign(
         self, drift: Array, anchors: Array, block: RowBlock, memory: lloyd.Memory | None
     ) -> tuple[Changes, lloyd.Memory]:
-        count = self.shape[0]
-        memory = memory or self._new_memory(block)
+        count, memory = self.shape[0], self._ready(memory, block)
         division, sums = self._divide(block)
         n_changed, work = np.empty(division.n_parts, np.int64), self._work(division)
         lloyd.reassign(
@@ -176,28 +151,35 @@ class Passes(NamedTuple):
             sums,
             n_changed,
         )
-        return Changes(sums[:, :count].sum(axis=0), int(n_changed.sum())), memory
+        return Changes(sums[:, :count].sum(axis=0), sum(n_changed.tolist())), memory
 
     def label(self, block: RowBlock, out: Array | None = None) -> Array:
         labels = np.empty(block.n_rows, np.int32) if out is None else out
-        division = split(block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL)
+        division = self._by_labels(block)
         suspects = np.empty(division.n_parts, bool)
         lloyd.label_rows(division, block.X, self.centres, self._work(division), labels, suspects)
-        if suspects.any():
+        if any_of(suspects):
             block.check_finite()
             if isinstance(block, SparseBlock):
                 raise ValueError("Squared distances from X overflow float64. Rescale X.")
         return labels
 
-    def survey(self, anchors: Array, block: RowBlock, labels: Array) -> Survey:
-        (count, n_features), (division, sums) = self.shape, self._divide(block)
+    def _measure(self, anchors: Array, block: RowBlock, labels: Array) -> list[Array]:
+        count, (division, sums) = self.shape[0], self._divide(block)
         shape = division.n_parts, count + _GAP
         found = lloyd.Findings(sums, np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64))
         lloyd.survey(
             division, block.X, block.weights, labels, self.centres, read_only(anchors), found
         )
-        sums, inertia, distances, rows = (result[:, :count] for result in found)
-        if not np.isfinite(inertia).all():
+        if not all_finite(found.inertia):
             block.check_finite()
+        return [result[:, :count] for result in found]
+
+    def inertia(self, block: RowBlock, labels: Array) -> float:
+        return float(self._measure(_NO_ANCHORS, block, labels)[1].sum())
+
+    def survey(self, anchors: Array, block: RowBlock, labels: Array) -> Survey:
+        count, n_features = self.shape
+        sums, inertia, distances, rows = self._measure(anchors, block, labels)
         farthest = block.dense_rows(rows[distances.argmax(axis=0), np.arange(count)], n_features)
         return Survey(sums.sum(axis=0), inertia.sum(axis=0), distances.max(axis=0), farthest)

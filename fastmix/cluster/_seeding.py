@@ -12,7 +12,8 @@ from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.screen import PANEL, FloatPanels
 from fastmix._kernels.distance.seeding import try_seeds
-from fastmix.cluster._passes import frame_for, pack_sparse_centres, sparse_squares
+from fastmix.cluster._passes import sparse_squares
+from fastmix.cluster._screens import frame_for, pack_sparse_centres
 
 _FARTHEST = 1e30  # leaves room for weights and sums in float32
 
@@ -70,11 +71,14 @@ def choose_seeds(
     n_trials, n_panels = n_trials or 2 + int(math.log(n_clusters)), -(-source.n_rows // PANEL)
     weights = aligned_zeros((n_panels, PANEL), np.float32)
     weights.ravel()[: source.n_rows] = source.weights if len(source.weights) else 1
-    closest = aligned_zeros((n_panels, round_up(n_trials, BLOCK), PANEL), np.float32)
-    play = (_sparse_rounds if source.is_sparse else _dense_rounds)(source, weights, closest)
     shares = weights.sum(axis=1, dtype=np.float64)
     candidates = _draw(shares, np.ones((n_panels, 1)), weights, rng.random_sample(1))
+    if n_clusters == 1:
+        source.whole().check_finite()
+        return candidates
+    closest = aligned_zeros((n_panels, round_up(n_trials, BLOCK), PANEL), np.float32)
     closest[:, 0] = np.inf
+    play = (_sparse_rounds if source.is_sparse else _dense_rounds)(source, weights, closest)
     seeds, winner = [], 0
     while True:
         potentials = play(candidates, winner)

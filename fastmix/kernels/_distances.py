@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from fastmix._data.checks import (
     FLOAT32,
     FLOAT64,
-    as_float_rows,
     as_table,
     check_finite,
     check_integer,
@@ -17,6 +16,7 @@ from fastmix._data.checks import (
     check_output_size,
     float_dtype,
 )
+from fastmix._data.conversion import as_float_rows
 from fastmix._distance.cosine import unit_rows
 from fastmix._distance.index import METRICS, Index, gather_tables, query_blocks
 from fastmix._distance.pairwise import fill_pairwise
@@ -92,8 +92,10 @@ def pairwise_distances(
         )
         result = np.empty(shape, dtype)
     if metric == "cosine":
-        x, x_is_zero = unit_rows(as_float_rows(x), "X", n_jobs)
-        y, y_is_zero = (x, x_is_zero) if Y is None else unit_rows(as_float_rows(y), "Y", n_jobs)
+        x, x_is_zero = unit_rows(as_float_rows(x, n_jobs), "X", n_jobs)
+        y, y_is_zero = (
+            (x, x_is_zero) if Y is None else unit_rows(as_float_rows(y, n_jobs), "Y", n_jobs)
+        )
     largest = 2.0 if metric == "cosine" else math.inf
     fill_pairwise(x, y, _SQUARE_FACTORS[metric], result, n_jobs, largest)
     if metric == "cosine":

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._data.checks import as_float_rows, as_parameter, as_table, check_finite
+from fastmix._data.checks import as_parameter, as_table, check_finite
+from fastmix._data.conversion import as_float_rows
 from fastmix._data.reading import source_for
-from fastmix._data.sources import RowBlock
-from fastmix._engine.memory import Array
+from fastmix._data.reductions import all_finite
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
 from fastmix._gaussian.estimation import moments_under
@@ -62,16 +62,8 @@ def weighted_moments(
     if len(weights) != source.n_rows:
         raise ValueError(f"resp has {len(weights)} rows, but X has {source.n_rows}.")
 
-    def weights_of(block: RowBlock) -> Array:
-        rows = as_float_rows(weights[block.span])
-        if not rows.min() >= 0:
-            check_finite(rows, "resp", block.row_numbers)
-            row = block.row_numbers[rows.min(axis=1).argmin()]
-            raise ValueError(f"resp is negative at row {row}.")
-        return rows
-
-    moments = moments_under(source, kind, weights_of)
-    if not np.isfinite(moments.covariances).all():
+    moments = moments_under(source, kind, lambda block: as_float_rows(weights[block.span], n_jobs))
+    if not all_finite(moments.covariances):
         check_finite(weights, "resp")
         raise ValueError("The covariances of X under resp overflow float64.")
     moments.means[moments.mass == 0] = 0

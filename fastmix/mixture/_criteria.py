@@ -44,9 +44,12 @@ def _block_totals(
         row_numbers=block.row_numbers,
         allows_nan=block.allows_nan,
     )
-    doubts = -np.log(found.by_component.max(axis=1)) if with_doubt else np.zeros(1)
-    weights = block.weights if len(block.weights) else 1
-    return np.array([(values * weights).sum(dtype=np.float64) for values in (found.scores, doubts)])
+
+    def total(values: Array) -> float:
+        return (values * block.weights if len(block.weights) else values).sum(dtype=np.float64)
+
+    doubt = -total(np.log(found.by_component.max(axis=1))) if with_doubt else 0.0
+    return np.array([total(found.scores), doubt])
 
 
 def weigh_evidence(

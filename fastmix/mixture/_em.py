@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from fastmix._data.reductions import any_of
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
@@ -12,7 +13,7 @@ from fastmix._gaussian.estimation import estimate
 from fastmix._gaussian.evaluation import log_of
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
-from fastmix._gaussian.plan import Plan, choose_plan, fastest_plan, gappy_plan
+from fastmix._gaussian.plan import Plan, careful_plan, choose_plan, fastest_plan, gappy_plan
 from fastmix._gaussian.summary import Summariser, expected, labelled
 from fastmix.mixture._columns import Columns
 from fastmix.mixture._floors import Floor
@@ -42,6 +43,7 @@ class Problem:
     floor: Floor
     columns: Columns | None = None
     held: Given = _NOTHING  # parameters that are not fitted
+    is_small: bool = False  # so only the careful plan is used. Samples keep this: one plan compiles
     is_regularised: ClassVar[bool] = False  # by a prior, so few rows cannot flatter a component
 
     @property
@@ -51,7 +53,7 @@ class Problem:
 
     def absorb(self, moments: Moments) -> Moments:
         """From the moments of a pass to those that the next mixture is made from."""
-        return Moments(moments.mass / moments.mass.sum(), *moments[1:])
+        return Moments(moments.mass / sum(moments.mass.tolist()), *moments[1:])
 
     def is_starved(self, moments: Moments) -> Array:
         return moments.mass < _STARVED / self.source.n_rows
@@ -67,7 +69,7 @@ class Problem:
             covariances, factors = self.floor.limit(
                 kind, self.floor.add(kind, raw), self.source.n_jobs
             )
-        if previous is not None and (starved := self.is_starved(moments)).any():
+        if previous is not None and any_of(starved := self.is_starved(moments)):
             means = np.where(starved[:, None], previous.means, means)
             if not (kind.is_shared or held.spread):
                 covariances[starved] = previous.covariances[starved]
@@ -83,26 +85,31 @@ class Problem:
         """What a step from `before` to `after` reports, and EM raises: per row."""
         return mean_score
 
+    def _plan_for(self, gaussians: Gaussians) -> Plan:
+        if self.is_small:
+            return careful_plan(self.source.n_features)
+        return choose_plan(gaussians, self.source.dtype)
+
     def build(self, moments: Moments, previous: Gaussians | None = None) -> Mixture:
         gaussians = self.gaussians_for(moments, previous)
-        plan = choose_plan(gaussians, self.source.dtype)
-        return Mixture(*self.weights_for(moments), gaussians, plan, moments)
+        return Mixture(*self.weights_for(moments), gaussians, self._plan_for(gaussians), moments)
 
     def given(self, weights: Array, gaussians: Gaussians) -> Mixture:
         """A start with exactly these parameters."""
         moments = Moments(weights, gaussians.means, gaussians.covariances)
-        return Mixture(
-            weights, log_of(weights), gaussians, choose_plan(gaussians, self.source.dtype), moments
-        )
+        return Mixture(weights, log_of(weights), gaussians, self._plan_for(gaussians), moments)
 
     def _after_pass(
         self, summariser: Summariser, plan: Plan, references: Array, previous: Gaussians | None
     ) -> tuple[float, Mixture]:
-        def fit(moments: Moments) -> Gaussians:
-            return self.gaussians_for(self.absorb(moments), previous)
+        def fit(moments: Moments) -> tuple[Moments, Gaussians]:
+            absorbed = self.absorb(moments)
+            return absorbed, self.gaussians_for(absorbed, previous)
 
-        found = estimate(self.source, self.kind, summariser, plan, references, fit)
-        moments = self.absorb(found.moments)
+        found = estimate(
+            self.source, self.kind, summariser, plan, references, fit, plans_ahead=not self.is_small
+        )
+        moments = found.moments
         after = Mixture(*self.weights_for(moments), found.gaussians, found.plan, moments)
         return found.score / self.source.n_rows, after
 
@@ -116,6 +123,8 @@ class Problem:
 
     def from_labels(self, labels: Array, references: Array) -> Mixture:
         """The mixture of a partition of the rows. Each reference lies in or near its cell."""
-        plan = fastest_plan(self.kind, references, self.source.dtype)
+        plan = careful_plan(self.source.n_features)
+        if not self.is_small:
+            plan = fastest_plan(self.kind, references, self.source.dtype)
         summariser = labelled(self.kind, labels, references, self.source.n_jobs)
         return self._after_pass(summariser, plan, references, None)[1]

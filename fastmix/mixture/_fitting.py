@@ -23,6 +23,7 @@ from fastmix._data.progress import Advance, progress
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import covariance_type
+from fastmix._gaussian.layout import is_small_job
 from fastmix.mixture._automatic_start import automatic_starts
 from fastmix.mixture._columns import Columns, profile_columns
 from fastmix.mixture._diagnosis import degeneracies, explained_failure
@@ -87,7 +88,8 @@ class EMEstimator(MixtureModel, ABC):
             floor = Floor.automatic(columns, kind)
         else:
             floor = Floor.fixed(float(self.reg_covar))
-        return self._specialise(Problem(source, kind, floor, columns))
+        is_small = is_small_job(source.n_rows, kind, (self.n_components, source.n_features))
+        return self._specialise(Problem(source, kind, floor, columns, is_small=is_small))
 
     def _starts(self, problem: Problem, rng: np.random.RandomState) -> list[Mixture]:
         if is_auto(self.init_params):

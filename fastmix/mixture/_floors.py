@@ -53,7 +53,7 @@ class Floor(NamedTuple):
     def add(self, kind: CovarianceType, raw: Array) -> Array:
         covariances = raw.copy()
         variances = kind.diagonals(covariances)
-        variances += self.own_share * variances + self.added
+        variances += self.own_share * variances + self.added if self.own_share else self.added
         return covariances
 
     def remove(self, kind: CovarianceType, covariances: Array) -> Array:

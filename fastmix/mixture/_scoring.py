@@ -8,6 +8,7 @@ from sklearn.base import DensityMixin
 
 from fastmix._data.checks import as_parameter, as_random_state, check_integer
 from fastmix._data.estimator import Estimator, row_by_row
+from fastmix._data.reductions import any_of, least
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType, covariance_type
 from fastmix._gaussian.evaluation import evaluate, log_of
@@ -67,7 +68,7 @@ class MixtureModel(DensityMixin, Estimator):
 
     def _log_weights(self, gaussians: Gaussians) -> Array:
         weights = as_parameter(self.weights_, "weights_", gaussians.means.shape[:1])
-        if weights.min() < 0 or not weights.any():
+        if least(weights) < 0 or not any_of(weights):
             raise ValueError("weights_ must be non-negative, and not all zero.")
         return log_of(weights)
 

@@ -39,17 +39,18 @@ class Posterior(NamedTuple):
     def mixing_weights(self) -> Array:
         weights = self.concentration
         if isinstance(weights, tuple):
-            taken, left = (side / (weights[0] + weights[1]) for side in weights)
-            weights = taken * np.append(1, left[:-1].cumprod())
+            (taken, left), both = weights, weights[0] + weights[1]
+            weights = taken / both
+            weights[1:] *= (left / both)[:-1].cumprod()
         return weights / weights.sum()
 
     def log_weights(self, n_features: int) -> Array:
         """All that the expected log density adds to that of the posterior's mean Gaussians."""
         if isinstance(self.concentration, tuple):
-            taken, left = (
-                digamma(side) - digamma(sum(self.concentration)) for side in self.concentration
-            )
-            expected = taken + np.append(0, left[:-1].cumsum())
+            taken, left = self.concentration
+            of_both = digamma(taken + left)
+            expected = digamma(taken) - of_both
+            expected[1:] += (digamma(left) - of_both)[:-1].cumsum()
         else:
             expected = digamma(self.concentration) - digamma(self.concentration.sum())
         halves = _half_degrees(self.degrees_of_freedom, n_features)
@@ -66,7 +67,7 @@ class Posterior(NamedTuple):
         else:
             dirichlet = gammaln(self.concentration).sum() - gammaln(self.concentration.sum())
         means = n_features / 2 * np.log(self.mean_precision).sum()
-        return float(wisharts.mean() * count + dirichlet - means)
+        return float(wisharts.sum() * (count // len(wisharts)) + dirichlet - means)
 
 
 def cluster_share(columns: Columns, variances: Array) -> float:
@@ -103,22 +104,23 @@ class VariationalProblem(Problem):
         prior, counts = self.prior, moments.mass * self.source.total_weight
         concentration: Any = prior.concentration + counts
         if prior.is_process:
-            concentration = (
-                1 + counts,
-                prior.concentration + np.append(counts[:0:-1].cumsum()[::-1], 0),
-            )
-        evidence = counts.mean() if self.kind.is_shared else counts
-        return Posterior(
-            concentration, prior.mean_precision + counts, prior.degrees_of_freedom + evidence
-        )
+            later = np.zeros(len(counts))
+            later[-2::-1] = counts[:0:-1].cumsum()
+            concentration = 1 + counts, prior.concentration + later
+        degrees = prior.degrees_of_freedom + self._evidence(counts)
+        return Posterior(concentration, prior.mean_precision + counts, degrees)
+
+    def _evidence(self, counts: Array) -> Any:
+        """The rows that each covariance counts."""
+        return counts.sum() / len(counts) if self.kind.is_shared else counts
 
     def gaussians_for(self, moments: Moments, previous: Gaussians | None) -> Gaussians:
-        kind, prior, posterior = self.kind, self.prior, self.posterior(moments)
+        kind, prior, ones = self.kind, self.prior, np.ones(len(moments.mass))
         counts, gaps = moments.mass * self.source.total_weight, moments.means - prior.mean
-        pull = prior.mean_precision / posterior.mean_precision
-        degrees = np.broadcast_to(posterior.degrees_of_freedom, counts.shape)
+        pull = prior.mean_precision / (prior.mean_precision + counts)
+        degrees = prior.degrees_of_freedom + self._evidence(counts) * ones
         covariances = (
-            prior.covariance * kind.shares(np.ones(len(counts)), degrees)
+            prior.covariance * kind.shares(ones, degrees)
             + self.floor.add(kind, moments.covariances) * kind.shares(counts, degrees)
             + kind.outer(gaps, counts * pull, degrees)
         )
@@ -129,7 +131,7 @@ class VariationalProblem(Problem):
         """Well-filled components that the covariance prior makes at least twice as wide."""
         kind, counts = self.kind, mixture.moments.mass * self.source.total_weight
         own = kind.diagonals(mixture.moments.covariances)
-        evidence = counts.mean() if kind.is_shared else counts[:, None]
+        evidence = np.reshape(self._evidence(counts), (-1, 1))
         is_wider = kind.diagonals(self.prior.covariance) > 3 * evidence * own
         is_wider &= own > self.floor.under(own)  # on a single value, any prior is wider
         return is_wider.any(axis=1) & (counts >= rows_needed(kind, self.source.n_features))

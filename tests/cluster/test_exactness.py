@@ -15,7 +15,11 @@ from fastmix import GaussianMixture, KMeans
 from fastmix.cluster import kmeans_plusplus
 from tests.helpers import assert_exact_clustering, blobs, warnings_of
 
-SCREENS = {"float screen": (900, 5, 7), "16-bit screen": (4200, 13, 25)}
+SCREENS = {
+    "float screen": (900, 5, 7),
+    "16-bit screen": (1100, 13, 25),
+    "8-bit screen": (1100, 14, 26),
+}
 
 
 @pytest.fixture(params=[np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
@@ -24,8 +28,12 @@ def form(request):
 
 
 @pytest.fixture(params=SCREENS)
-def shape(request):
-    """(rows, features, clusters), for each screen. The 16-bit one needs a CPU with VNNI."""
+def shape(request, monkeypatch):
+    """(rows, features, clusters), for each screen. The integer ones need a CPU with VNNI."""
+    if request.param == "8-bit screen":  # at any size, however many centres it leaves open
+        monkeypatch.setattr("fastmix.cluster._screens._BYTE_CELLS", 0)
+        monkeypatch.setattr("fastmix.cluster._screens._BYTE_PRODUCTS", 0)
+        monkeypatch.setattr("fastmix.cluster._passes.bytes_repay", lambda *_: True)
     return SCREENS[request.param]
 
 
@@ -178,3 +186,14 @@ def test_mixtures_start_from_the_same_clustering(rng):
     labels = KMeans(4, random_state=0).fit_predict(X)
     mixture = GaussianMixture(4, init_params="kmeans", max_iter=0, random_state=0).fit(X)
     assert_allclose(mixture.means_, [X[labels == c].mean(axis=0) for c in range(4)])
+
+
+@pytest.mark.parametrize("byte_passes", [0, 1, 3])
+def test_a_fit_can_change_screens_on_the_way(rng, monkeypatch, byte_passes):
+    answers = iter([True] * byte_passes)
+    monkeypatch.setattr("fastmix.cluster._screens._BYTE_PRODUCTS", 0)
+    monkeypatch.setattr("fastmix.cluster._passes.bytes_repay", lambda *_: next(answers, False))
+    X = rng.normal(size=(1100, 140))
+    model = KMeans(30, init=X[:30], max_iter=6, tol=0).fit(X)
+    assert_allclose(model.cluster_centers_, lloyd(X, X[:30], 6).centers, atol=1e-12)
+    assert_exact_clustering(model, X)

@@ -8,6 +8,8 @@ from benchmarks.naive import gaussian as naive
 from fastmix.kernels import log_density, responsibilities
 from tests.support import CONDITIONS, TOLERANCE, draw, odd_shape
 
+pytestmark = pytest.mark.usefixtures("planning")
+
 
 def check_against_loops(sample, kind):
     X, _, means, covariances = sample

@@ -9,6 +9,8 @@ from numpy.testing import assert_equal
 from fastmix.kernels import log_density, responsibilities, weighted_moments
 from tests.support import INPUT_FORMS, compiled_signatures, draw
 
+pytestmark = pytest.mark.usefixtures("planning")
+
 FUNCTIONS = log_density, responsibilities, weighted_moments
 
 

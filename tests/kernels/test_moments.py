@@ -11,6 +11,8 @@ from benchmarks.naive import gaussian as naive
 from fastmix.kernels import merge_moments, weighted_moments
 from tests.support import CONDITIONS, TOLERANCE, assert_same_gaussians, draw, odd_shape
 
+pytestmark = pytest.mark.usefixtures("planning")
+
 
 def rows_and_resp(kind, *arguments, **options):
     sample = draw(kind, *arguments, **options)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fastmix._data.sources import RowSource
 from fastmix._distance.packing import choose_frame, may_hold_non_finite, pack_panels, pack_probes
 from fastmix._engine.launch import kernel
 from fastmix._engine.memory import read_only
@@ -19,6 +20,7 @@ from fastmix._kernels.distance.screen import (
     ShortPanels,
     screen,
 )
+from fastmix.cluster._screens import Screen, pack_dense_centres
 from tests.neighbors.reference import SHAPES, distances, hard_rows
 
 needs_byte_dot = pytest.mark.skipif(not HAS_BYTE_DOT, reason="needs an integer dot product")
@@ -40,14 +42,17 @@ def bounds():
 
     launch = kernel(screen_all)
 
-    def compute(queries, points, frame, codes):
+    def compute(queries, points, frame, codes, probes=None, row_share=1):
         panels = pack_panels(read_only(points), frame, codes, 1)
-        probes = pack_probes(read_only(queries), frame, codes, 1)
+        probes = probes or pack_probes(read_only(queries), frame, codes, 1)
         out = np.empty((len(probes.codes), len(panels.codes) * PANEL), np.float32)
         launch(split(len(panels.codes), 0, 1), panels, probes, out)
         n, m = len(queries), len(points)
         floors = out[:n, :m].astype(np.float64) + probes.terms[FLOOR, :n, None]
-        return floors, floors + probes.terms[WIDTH, :n, None] + panels.terms[:, WIDTH].ravel()[:m]
+        widths = panels.terms[:, WIDTH].ravel()[:m]
+        if row_share < 1:
+            floors += np.where(np.isfinite(widths), widths, 0) * (1 - row_share) / 2
+        return floors, floors + probes.terms[WIDTH, :n, None] + widths * row_share
 
     return compute
 
@@ -91,6 +96,20 @@ def test_bounds_are_close_on_ordinary_data(bounds, codes):
         np.median(ceilings / floors)
         < {FloatPanels: 1.0001, ShortPanels: 1.001, BytePanels: 1.05}[codes]
     )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shrink", [1, 0.3, 0.01])
+@np.errstate(over="ignore")
+def test_bounds_hold_with_slack_moved_to_short_centres(codes, shape, shrink, bounds):
+    centres, rows = hard_rows(shape, 4 * BLOCK + 1, 2 * PANEL, 33)
+    frame = choose_frame(rows, rows.dtype)
+    centres = frame.origin + (centres - frame.origin) * shrink
+    pilot = RowSource(rows).whole() if codes is BytePanels else None
+    packed = pack_dense_centres(centres, Screen(frame, codes, pilot), 1)
+    floors, ceilings = bounds(centres, rows, frame, codes, packed.probes, packed.row_share)
+    squares = (distances(centres, rows) * frame.scale) ** 2
+    assert not (floors > squares).any() and not (squares > ceilings).any()
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

@@ -10,6 +10,8 @@ from fastmix import BayesianGaussianMixture
 from tests.helpers import assert_valid, blobs, through_pickle, variances_of, warnings_of
 from tests.support import draw, mixture_options
 
+pytestmark = pytest.mark.usefixtures("planning")
+
 X = draw("full", shape=(400, 3, 3), gap=3).X
 
 

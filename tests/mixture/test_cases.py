@@ -8,6 +8,8 @@ from benchmarks.naive import gaussian as naive
 from fastmix import GaussianMixture
 from tests.support import assert_same_gaussians, draw, mixture_options
 
+pytestmark = pytest.mark.usefixtures("planning")
+
 
 def fit(X, kind, n_components, **overrides):
     return GaussianMixture(**mixture_options(kind, n_components, **overrides)).fit(X)

@@ -22,6 +22,8 @@ from tests.support import (
     starting_at,
 )
 
+pytestmark = pytest.mark.usefixtures("planning")
+
 STARTS = ["kmeans", "k-means++", "random", "random_from_data"]
 
 

@@ -20,7 +20,7 @@ from fastmix._engine.simd.block import (
     rows_of,
     transposed,
 )
-from fastmix._engine.target import VECTOR_BITS
+from fastmix._engine.target import CACHE_LINE, VECTOR_BITS
 
 
 class Place:
@@ -63,6 +63,15 @@ class Place:
     def read(self, row: int, lane: int, lanes: int) -> Any:
         return self.code.builder.load(self._pointer(row, lane, lanes), align=1)
 
+    def read_rows(self, n_rows: int, n_columns: int) -> Any:
+        """Whole rows of a matrix, end to end."""
+        if config.BOUNDSCHECK:
+            self._check_bounds(n_rows - 1, 0, n_columns)
+        kind = ir.VectorType(self.element, n_rows * n_columns).as_pointer()
+        return self.code.builder.load(
+            self.code.builder.bitcast(self._pointer(0, 0, 1), kind), align=1
+        )
+
     def write(self, row: int, vector: Any) -> None:
         vector = convert(self.code, vector, self.element)
         self.code.builder.store(vector, self._pointer(row, 0, vector.type.count), align=1)
@@ -73,6 +82,13 @@ def lanes(array: Any, vectors: Any) -> Any:
     """How many of the array's elements fill `vectors` registers, as a constant."""
     count = vectors.literal_value * VECTOR_BITS // array.dtype.bitwidth
     return types.literal(count), lambda code, *_: code.context.get_constant(types.intp, count)
+
+
+@primitive
+def line_length(array: Any) -> Any:
+    """How many of the array's elements fill a cache line, as a constant."""
+    count = 8 * CACHE_LINE // array.dtype.bitwidth
+    return types.literal(count), lambda code, _: code.context.get_constant(types.intp, count)
 
 
 @primitive
@@ -166,5 +182,22 @@ def load_transposed(
             row = code.builder.extract_element(row, ir.IntType(32)(0))
             pieces.append(Place(code, matrix, values, [row, left]).read(0, 0, block.rows))
         return from_rows(code, transposed(code, pieces))
+
+    return block, emit
+
+
+@primitive
+def load_narrow_rows(matrix: Any, first: Any, n_columns: Any, n_lanes: Any) -> Any:
+    """`block[i, lane] = matrix[first + lane, i]`, in one read. The matrix has just `n_columns`."""
+    block = BlockType(matrix.dtype, n_columns.literal_value, n_lanes.literal_value)
+
+    def emit(code: Emitter, values: Any, start: Any, *_: Any) -> Any:
+        place, n_cells = (
+            Place(code, matrix, values, [start, start.type(0)]),
+            block.rows * block.lanes,
+        )
+        cells = place.read_rows(block.lanes, block.rows)
+        columns = [code.shuffle(range(i, n_cells, block.rows), cells) for i in range(block.rows)]
+        return from_rows(code, columns)
 
     return block, emit

@@ -18,6 +18,7 @@ from fastmix._kernels.distance.nearest_centre import (
     Scratch,
     add_differences,
     distance_to,
+    fetch_row,
     find_nearest,
 )
 from fastmix._kernels.distance.screen import PANEL, Frame
@@ -26,9 +27,8 @@ from fastmix._kernels.tile import list_rows
 MASS, COUNT = -2, -1
 # With this many rows to relabel, screening their whole panel is cheaper than packing them anew.
 _WHOLE_PANEL = PANEL // 3
-_ROUND_DOWN = (
-    1 - 2.0**-21
-)  # covers the rounding of the drift to float32, now and when it is compared
+# Covers the rounding of the drift to float32, now and when it is compared.
+_ROUND_DOWN = 1 - 2.0**-21
 
 
 class Memory(NamedTuple):
@@ -54,21 +54,17 @@ def _add_row(
 
 
 @inline
-def _move_row(
-    centres: Any,
-    X: Any,
-    weights: Array,
-    labels: Array,
-    row: int,
-    c: int,
-    anchors: Array,
-    sums: Array,
+def _move_rows(
+    centres: Any, X: Any, weights: Array, labels: Array, moves: Array, anchors: Array, sums: Array
 ) -> None:
-    weight = weights[row] if len(weights) else 1.0
-    if labels[row] < len(anchors):
-        _add_row(centres, X, row, -weight, anchors, labels[row], sums)
-    _add_row(centres, X, row, weight, anchors, c, sums)
-    labels[row] = c
+    """`moves` lists rows and their new labels."""
+    for i in range(len(moves)):
+        row, c = moves[i, 0], moves[i, 1]
+        weight = weights[row] if len(weights) else 1.0
+        if labels[row] < len(anchors):
+            _add_row(centres, X, row, -weight, anchors, labels[row], sums)
+        _add_row(centres, X, row, weight, anchors, c, sums)
+        labels[row] = c
 
 
 @inline
@@ -76,6 +72,25 @@ def _expired(memory: Memory, drift: Array, start: int, count: int) -> int:
     """A bit for each of `count` rows whose label may no longer hold."""
     drifts = gather(drift, load(memory.labels, (start,), 1, PANEL))
     return ~lane_bits(load(memory.expiries, (start,), 1, PANEL) > drifts) & first_bits(count)
+
+
+@inline
+def _renew(
+    memory: Memory, drift: Array, p: int, count: int, rows: Array, winners: Array, leads: Array
+) -> int:
+    """Set the expiries of `rows`, which are panel p unless it is negative. Marks the movers."""
+    chosen = load(winners, (0,), 1, PANEL)
+    expiries = (gather(drift, chosen) + load(leads, (0,), 1, PANEL)) * _ROUND_DOWN
+    if p >= 0:
+        store(memory.expiries, (p * PANEL,), expiries)
+        return lane_bits(load(memory.labels, (p * PANEL,), 1, PANEL) != chosen) & first_bits(count)
+    store(leads, (0,), expiries)
+    moved = 0
+    for lane in range(count):
+        row = np.uintp(rows[lane])
+        memory.expiries[row] = leads[lane]
+        moved |= (memory.labels[row] != winners[lane]) << lane
+    return moved
 
 
 @kernel
@@ -92,45 +107,37 @@ def reassign(
     n_changed: Array,
 ) -> None:
     """Relabel the rows whose labels have expired, and move those that changed between the sums."""
-    worker, labels, expiries = part.worker, memory.labels, memory.expiries
-    rows, winners, leads = work.rows[worker], work.winners[worker], work.leads[worker]
-    waiting, n_waiting, changed = work.waiting[worker], 0, 0
-    for start in range(part.start, part.stop + PANEL, PANEL):  # one turn more, for those waiting
-        count, p = min(PANEL, part.stop - start), -1
+    worker, labels = part.worker, memory.labels
+    rows, winners, waiting = work.rows[worker], work.winners[worker], work.waiting[worker]
+    moves, n_waiting, n_moves, changed = work.moves[worker], 0, 0, 0
+    # Two turns more: for the rows that still wait, and for their moves.
+    for start in range(part.start, part.stop + 2 * PANEL, PANEL):
+        count, p, moved = min(PANEL, part.stop - start), -1, 0
         expired = _expired(memory, drift, start, count) if count > 0 else 0
         if len(memory.packed.codes) and count_bits(expired) >= _WHOLE_PANEL:
             p = start // PANEL
             list_rows(start, count, np.intp(PANEL), rows)
         else:
             while expired:
-                lane = lowest_bit(expired)
-                expired ^= 1 << lane
-                waiting[n_waiting], n_waiting = start + lane, n_waiting + 1
-            if n_waiting < (PANEL if count > 0 else 1):
+                row, expired = start + lowest_bit(expired), expired & expired - 1
+                fetch_row(centres, X, row)
+                waiting[n_waiting], n_waiting = row, n_waiting + 1
+            if n_waiting < PANEL and count > 0:
                 continue
             count = min(PANEL, n_waiting)
             n_waiting -= count
-            for lane in range(PANEL):
+            for lane in range(PANEL if count else 0):
                 rows[lane] = waiting[min(lane, count - 1)]
             store(waiting, (0,), load(waiting, (PANEL,), 1, PANEL))
-        find_nearest(centres, X, memory.packed, p, work, worker)
-        chosen = load(winners, (0,), 1, PANEL)
-        store(leads, (0,), (gather(drift, chosen) + load(leads, (0,), 1, PANEL)) * _ROUND_DOWN)
-        if p < 0:
-            for lane in range(count):
-                expiries[rows[lane]] = leads[lane]
-            moved = lane_bits(gather(labels, load(rows, (0,), 1, PANEL)) != chosen)
-        else:
-            store(expiries, (start,), load(leads, (0,), 1, PANEL))
-            moved = lane_bits(load(labels, (start,), 1, PANEL) != chosen)
-        moved &= first_bits(count)
-        changed += count_bits(moved)
+        if count:
+            find_nearest(centres, X, memory.packed, p, work, worker)
+            moved = _renew(memory, drift, p, count, rows, winners, work.leads[worker])
+        _move_rows(centres, X, weights, labels, moves[:n_moves], anchors, sums[part.number])
+        changed, n_moves = changed + n_moves, 0
         while moved:
-            lane = lowest_bit(moved)
-            moved ^= 1 << lane
-            _move_row(
-                centres, X, weights, labels, rows[lane], winners[lane], anchors, sums[part.number]
-            )
+            lane, moved = lowest_bit(moved), moved & moved - 1
+            fetch_row(centres, X, rows[lane])
+            moves[n_moves, 0], moves[n_moves, 1], n_moves = rows[lane], winners[lane], n_moves + 1
     n_changed[part.number] = changed
 
 
@@ -144,8 +151,11 @@ def label_rows(
         count = min(PANEL, part.stop - start)
         list_rows(start, count, np.intp(PANEL), work.rows[worker])
         suspect |= find_nearest(centres, X, work.panels, -1, work, worker)
-        for lane in range(count):
-            labels[start + lane] = work.winners[worker, lane]
+        if count == PANEL:
+            store(labels, (start,), load(work.winners, (worker, 0), 1, PANEL))
+        else:
+            for lane in range(count):
+                labels[np.uintp(start + lane)] = work.winners[worker, lane]
     suspects[part.number] = suspect
 
 
@@ -173,14 +183,15 @@ class Findings(NamedTuple):
 def survey(
     part: Part, X: Any, weights: Array, labels: Array, centres: Any, anchors: Array, found: Findings
 ) -> None:
-    """Measure every row against its centre, from scratch."""
+    """Measure every row against its centre, from scratch. Without anchors, no sums are taken."""
     sums, inertia = found.sums[part.number], found.inertia[part.number]
     distances, rows = found.farthest_distances[part.number], found.farthest_rows[part.number]
     for row in range(part.start, part.stop):
         c, weight = labels[row], weights[row] if len(weights) else 1.0
         distance = distance_to(centres, c, X, row)
         inertia[c] += weight * distance * distance
-        _add_row(centres, X, row, weight, anchors, c, sums)
+        if len(anchors):
+            _add_row(centres, X, row, weight, anchors, c, sums)
         if distance > distances[c]:
             distances[c], rows[c] = distance, row
 

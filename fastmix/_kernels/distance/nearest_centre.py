@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 from fastmix._engine.jit import inline, polymorphic
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
+    Block,
     cast,
+    count_bits,
     fill,
     fma,
     gather,
     lane_bits,
+    line_length,
     load,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     spread,
     sqrt,
     store,
@@ -24,7 +28,7 @@ from fastmix._engine.target import BLOCK
 from fastmix._kernels.distance.exact import exact_distance
 from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Frame, Probes, pack_panel, screen
 
-LONGEST_LEAD = 1e38  # within float32
+_FETCHED_LINES = 16  # of a longer row, the CPU foresees the rest
 SLIGHTLY_MORE, SLIGHTLY_LESS = 1 + 2.0**-20, 1 - 2.0**-20
 
 
@@ -32,6 +36,8 @@ class Centres(NamedTuple):
     exact: Array
     probes: Probes
     frame: Frame
+    row_share: float  # of each row's slack that is needed: the centres' terms may carry the rest
+    widest: float  # of the centres' widths
 
 
 class Scratch(NamedTuple):
@@ -43,8 +49,14 @@ class Scratch(NamedTuple):
     floors: Array  # for each centre
     winners: Array
     leads: Array  # in the frame: at most how much nearer the winner is than any other centre
-    limits: Array
+    nearest: Array  # exact distances
     waiting: Array  # rows, until they fill a panel
+    moves: Array  # rows and their new labels, while the rows are fetched
+    tallies: Array
+
+
+# In Scratch.tallies: exact distances so far, and the last panel's unsure rows.
+N_MEASURED, _LAST_UNSURE = range(2)
 
 
 @polymorphic
@@ -67,6 +79,19 @@ def add_differences(
     """Add `weight * (X[row] - anchor)` to the start of `sums`."""
 
 
+@polymorphic
+def fetch_row(centres: Any, X: Any, row: int) -> None:
+    """Start bringing a row into the cache."""
+
+
+@fetch_row.register(Centres)
+def _fetch_row(centres: Centres, X: Array, row: int) -> None:
+    n_cells = min(X.shape[1], _FETCHED_LINES * line_length(X))
+    prefetch(X, (row, n_cells - 1))
+    for j in range(0, n_cells, line_length(X)):
+        prefetch(X, (row, j))
+
+
 @distance_to.register(Centres)
 def _distance_to(centres: Centres, c: int, X: Array, row: int) -> float:
     return exact_distance(X, row, centres.exact, c)
@@ -87,23 +112,36 @@ def _add_differences(
 
 @inline
 def _settle(
-    centres: Centres, X: Array, work: Scratch, worker: int, lane: int, row_floor: float
+    centres: Centres, X: Array, work: Scratch, worker: int, unsure: int, limits: Block
 ) -> None:
-    """Decide one row by its exact distances to the centres whose floors are within its limit."""
-    nearest, runner_up, lowest_other, winner = math.inf, math.inf, math.inf, 0
+    """Decide the unsure rows by their exact distances to the centres that are within their limits.
+
+    Their leads stay negative, so they are looked at again in the next pass.
+    """
+    rows, nearest, winners = work.rows[worker], work.nearest[worker], work.winners[worker]
+    undecided, n_measured = unsure, 0
     for c in range(len(centres.exact)):
-        floor = work.floors[worker, c, lane]
-        if floor > work.limits[worker, lane]:
-            lowest_other = min(lowest_other, floor)
-            continue
-        distance = exact_distance(X, work.rows[worker, lane], centres.exact, c)
-        runner_up = min(runner_up, max(nearest, distance))
-        if distance < nearest:
-            nearest, winner = distance, c
-    scale = centres.frame.scale
-    runner_up = min(runner_up * scale, math.sqrt(max(lowest_other + row_floor, 0.0)), LONGEST_LEAD)
-    work.winners[worker, lane] = winner
-    work.leads[worker, lane] = runner_up * SLIGHTLY_LESS - nearest * scale * SLIGHTLY_MORE
+        hits = lane_bits(load(work.floors, (worker, c, 0), 1, PANEL) <= limits) & unsure
+        while hits:
+            lane = lowest_bit(hits)
+            distance = exact_distance(X, rows[lane], centres.exact, c)
+            is_nearer = (undecided >> lane & 1) | (distance < nearest[lane])
+            nearest[lane] = distance if is_nearer else nearest[lane]
+            winners[lane] = c if is_nearer else winners[lane]
+            hits, undecided, n_measured = hits ^ 1 << lane, undecided & ~(1 << lane), n_measured + 1
+    work.tallies[worker, N_MEASURED] += n_measured
+
+
+@inline
+def _two_lowest(floors: Array, n_centres: int, like: Array) -> tuple[Block, Block, Block]:
+    """For each row, the first centre with the lowest floor, that floor, and the next."""
+    lowest, second = load(floors, (0, 0), 1, PANEL), fill(floors, math.inf, 1, PANEL)
+    winners = number = fill(like, 0, 1, PANEL)
+    for c in range(1, n_centres):
+        candidate, number = load(floors, (c, 0), 1, PANEL), number + 1
+        winners = where(candidate < lowest, number, winners)
+        lowest, second = minimum(candidate, lowest), minimum(maximum(candidate, lowest), second)
+    return winners, lowest, second
 
 
 @find_nearest.register(Centres)
@@ -114,27 +152,28 @@ def _find_nearest(
     if p < 0:
         panels, place = work.panels, worker
         pack_panel(X, work.rows[worker], centres.frame, work.tiles[worker], panels, place)
+    # If the last panel left many rows unsure, these are fetched while the screen runs.
+    is_doubtful = p >= 0 and work.tallies[worker, _LAST_UNSURE] > PANEL // 8
+    per_block = PANEL * BLOCK // len(centres.exact) + 1 if is_doubtful else 0
     for c in range(0, len(centres.exact), BLOCK):
+        for lane in range(c // BLOCK * per_block, min((c // BLOCK + 1) * per_block, PANEL)):
+            fetch_row(centres, X, work.rows[worker, lane])
         centre_floors = spread(probes.terms, (FLOOR, c), BLOCK)
         store(floors, (c, 0), screen(panels, place, probes, c, centre_floors))
-
-    lowest, second = load(floors, (0, 0), 1, PANEL), fill(floors, math.inf, 1, PANEL)
-    winners = fill(work.winners, 0, 1, PANEL)
-    for c in range(1, len(centres.exact)):
-        candidate = load(floors, (c, 0), 1, PANEL)
-        winners = where(candidate < lowest, c, winners)
-        lowest, second = minimum(candidate, lowest), minimum(maximum(candidate, lowest), second)
+    winners, lowest, second = _two_lowest(floors, len(centres.exact), work.winners)
     store(work.winners, (worker, 0), winners)
 
-    row_floors = load(panels.terms, (place, FLOOR, 0), 1, PANEL)
-    row_widths = load(panels.terms, (place, WIDTH, 0), 1, PANEL)
-    ceilings = lowest + row_widths + gather(probes.terms[WIDTH], winners)
+    own_widths = load(panels.terms, (place, WIDTH, 0), 1, PANEL)
+    row_widths = own_widths * centres.row_share
+    ceilings = lowest + row_widths + centres.widest
+    unsure = lane_bits(second <= ceilings)
+    if unsure:  # one distant centre can be far wider than the winner
+        ceilings = lowest + row_widths + gather(probes.terms[WIDTH], winners)
+        unsure = lane_bits(second <= ceilings)
+    row_floors = fma(own_widths - row_widths, 0.5, load(panels.terms, (place, FLOOR, 0), 1, PANEL))
     runner_up, nearest = sqrt(maximum(second + row_floors, 0.0)), sqrt(ceilings + row_floors)
     store(work.leads, (worker, 0), runner_up * SLIGHTLY_LESS - nearest * SLIGHTLY_MORE)
-    store(work.limits, (worker, 0), ceilings)
-    unsure = lane_bits(second <= ceilings)
-    while unsure:
-        lane = lowest_bit(unsure)
-        unsure ^= 1 << lane
-        _settle(centres, X, work, worker, lane, panels.terms[place, FLOOR, lane])
-    return lane_bits(math.inf <= row_widths) != 0
+    work.tallies[worker, _LAST_UNSURE] = count_bits(unsure)
+    if unsure:
+        _settle(centres, X, work, worker, unsure, ceilings)
+    return lane_bits(math.inf <= own_widths) != 0

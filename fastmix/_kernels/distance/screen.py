@@ -20,10 +20,13 @@ from fastmix._engine.memory import Array, strip_lanes
 from fastmix._engine.simd import (
     Block,
     absolute,
+    add_squares,
     byte_dot,
     cast,
     fill,
+    first_bits,
     fma,
+    lane_bits,
     load,
     maximum,
     minimum,
@@ -47,7 +50,7 @@ FLOOR, WIDTH, STEP = range(3)
 _LIMIT = 2.0**50
 _UNDERFLOW = 2.0**-110
 # A byte code's typical error, relative to its row's norm. Any value gives a valid bound.
-_BYTE_ERROR = 1 / 160
+BYTE_ERROR = 1 / 160
 _SHORT_NORM = 32000  # of a row of short codes, so that no dot product overflows int32
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
@@ -84,14 +87,23 @@ class Probes(NamedTuple):
 
 
 @polymorphic
-def _encode(panels: Any, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+def _staging(panels: Any, codes: Array, scratch: Array) -> Array:
+    """Where a panel's rows wait to be encoded."""
+    return scratch
+
+
+@_staging.register(FloatPanels)
+def _in_place(panels: FloatPanels, codes: Array, scratch: Array) -> Array:
+    return codes
+
+
+@polymorphic
+def _encode(panels: Any, p: int, tile: Array, norms: Block) -> Any:
     """Write panel p's codes. Returns the slack that their error adds to the rounding's."""
 
 
 @_encode.register(FloatPanels)
-def _encode_floats(panels: FloatPanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
-    for j in range(panels.codes.shape[1]):
-        store(panels.codes, (p, j, 0), load(tile, (j, 0), 1, PANEL))
+def _encode_floats(panels: FloatPanels, p: int, tile: Array, norms: Block) -> Any:
     return 0.0
 
 
@@ -122,15 +134,17 @@ def _quantisation_slack(errors: Block, norms: Block, typical_error: float) -> Bl
 
 
 @_encode.register(BytePanels)
-def _encode_bytes(panels: BytePanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
-    depth, step = panels.codes.shape[1] - 1, maximum(largest, 1 / _LIMIT) * (1 / 127)
-    errors, code_sums = _quantise(panels, p, tile, step, 8, depth)
+def _encode_bytes(panels: BytePanels, p: int, tile: Array, norms: Block) -> Any:
+    depth, largest = panels.codes.shape[1] - 1, fill(tile, 1 / _LIMIT, 1, PANEL)
+    for j in range(len(tile)):
+        largest = maximum(largest, absolute(load(tile, (j, 0), 1, PANEL)))
+    errors, code_sums = _quantise(panels, p, tile, largest * (1 / 127), 8, depth)
     store(panels.codes, (p, depth, 0), code_sums * -128.0)
-    return _quantisation_slack(errors, norms, _BYTE_ERROR)
+    return _quantisation_slack(errors, norms, BYTE_ERROR)
 
 
 @_encode.register(ShortPanels)
-def _encode_shorts(panels: ShortPanels, p: int, tile: Array, largest: Block, norms: Block) -> Any:
+def _encode_shorts(panels: ShortPanels, p: int, tile: Array, norms: Block) -> Any:
     depth, step = panels.codes.shape[1], maximum(sqrt(norms), 1 / _LIMIT) * (1 / _SHORT_NORM)
     _quantise(panels, p, tile, step, 16, depth)
     # Measuring the errors would cost more than assuming half a step in every feature.
@@ -139,19 +153,28 @@ def _encode_shorts(panels: ShortPanels, p: int, tile: Array, largest: Block, nor
 
 
 @inline
-def pack_panel(X: Array, rows: Array, frame: Frame, tile: Array, panels: Any, p: int) -> None:
-    """Encode `X[rows[:PANEL]]` as panel p. `tile` is scratch, with zero rows past the features."""
-    n_features = X.shape[1]
-    load_tile(X, rows, np.intp(PANEL), frame.origin, frame.scale, tile)
-    largest = norms = fill(tile, 0.0, 1, PANEL)
+def _squared_norms(tile: Array, n_features: int) -> Block:
+    norms = fill(tile, 0.0, 1, PANEL)
     for j in range(n_features):
-        values = maximum(minimum(load(tile, (j, 0), 1, PANEL), _LIMIT), -_LIMIT)
-        store(tile, (j, 0), values)
-        largest, norms = maximum(largest, absolute(values)), fma(values, values, norms)
-    rounding = fma(norms, (n_features + 16) * 2.0**-23, _UNDERFLOW)
-    slack = rounding + _encode(panels, p, tile, largest, norms)
+        norms = add_squares(norms, load(tile, (j, 0), 1, PANEL))
+    return norms
+
+
+@inline
+def pack_panel(X: Array, rows: Array, frame: Frame, scratch: Array, panels: Any, p: int) -> None:
+    """Encode `X[rows[:PANEL]]` as panel p. `scratch` has zero rows past the features."""
+    n_features, tile = X.shape[1], _staging(panels, panels.codes[p], scratch)
+    load_tile(X, rows, np.intp(PANEL), frame.origin, frame.scale, tile)
+    norms = _squared_norms(tile, n_features)
+    is_ordinary = norms < _LIMIT * _LIMIT
+    if lane_bits(is_ordinary) != first_bits(np.intp(PANEL)):
+        for j in range(n_features):
+            store(tile, (j, 0), maximum(minimum(load(tile, (j, 0), 1, PANEL), _LIMIT), -_LIMIT))
+        norms = _squared_norms(tile, n_features)
+    rounding = fma(norms, (3 * n_features + 32) * 2.0**-24, _UNDERFLOW)
+    slack = rounding + _encode(panels, p, tile, norms)
     store(panels.terms, (p, FLOOR, 0), norms - slack)
-    store(panels.terms, (p, WIDTH, 0), where(largest < _LIMIT, slack + slack, math.inf))
+    store(panels.terms, (p, WIDTH, 0), where(is_ordinary, slack + slack, math.inf))
 
 
 @kernel
@@ -165,6 +188,11 @@ def pack_rows(part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, pan
 @polymorphic
 def _as_probe(panels: Any, codes: Block) -> Block:
     return codes
+
+
+@_as_probe.register(FloatPanels)
+def _as_factor(panels: FloatPanels, codes: Block) -> Block:
+    return codes * -2.0
 
 
 @_as_probe.register(BytePanels)
@@ -196,12 +224,11 @@ def screen(panels: Any, p: int, probes: Probes, q: int, addend: Block) -> Block:
 
 @screen.register(FloatPanels)
 def _screen_floats(panels: FloatPanels, p: int, probes: Probes, q: int, addend: Block) -> Block:
-    dots = fill(panels.codes, 0.0, BLOCK, PANEL)
+    sums = fill(panels.codes, -0.0, BLOCK, PANEL) + addend  # adding -0 costs nothing
     for j in range(panels.codes.shape[1]):
-        dots = fma(
-            load(probes.codes, (q, j), BLOCK, 1), load(panels.codes, (p, j, 0), 1, PANEL), dots
-        )
-    return fma(dots, -2.0, addend)
+        factors = load(probes.codes, (q, j), BLOCK, 1)
+        sums = fma(factors, load(panels.codes, (p, j, 0), 1, PANEL), sums)
+    return sums
 
 
 @inline

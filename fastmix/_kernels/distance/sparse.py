@@ -29,7 +29,6 @@ from fastmix._engine.simd import (
     where,
 )
 from fastmix._kernels.distance.nearest_centre import (
-    LONGEST_LEAD,
     SLIGHTLY_LESS,
     SLIGHTLY_MORE,
     Scratch,
@@ -41,6 +40,7 @@ from fastmix._kernels.distance.screen import PANEL
 from fastmix._kernels.tile import list_rows
 
 CENTRE_LANES = 8
+_LONGEST_LEAD = 1e38  # within float32
 
 
 class SparseRows(NamedTuple):
@@ -124,7 +124,7 @@ def _find_nearest(
         winner = smallest(where(lowest <= nearest, winners, math.inf))
         runner_up = smallest(where(absolute(winners - winner) < 0.5, second, lowest))
         work.winners[worker, lane] = winner
-        others_from = min(math.sqrt(runner_up) * centres.scale, LONGEST_LEAD) * SLIGHTLY_LESS
+        others_from = min(math.sqrt(runner_up) * centres.scale, _LONGEST_LEAD) * SLIGHTLY_LESS
         work.leads[worker, lane] = others_from - math.sqrt(nearest) * centres.scale * SLIGHTLY_MORE
         overflows |= nearest == math.inf
     return overflows

@@ -2,9 +2,10 @@
 
 import math
 
+from fastmix._engine.jit import inline
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, fma, lanes, load, store
+from fastmix._engine.simd import fill, fma, lanes, load, spread, store
 from fastmix._engine.target import BLOCK, STRIP
 from fastmix._kernels.gaussian.scatter import FIRST, MASS, SECOND
 
@@ -38,6 +39,43 @@ def central_moments(
                     covariances[c, i, j] = covariances[c, j, i] = value
 
 
+@inline
+def _eliminate(rows: Array, j: int, height: int, pivots: range, strips: range) -> None:
+    """From each of `height` rows, subtract its multiple of every finished row in `pivots`."""
+    width, half = lanes(rows, STRIP), rows.shape[1] // 2
+    for t in strips:
+        block = load(rows, (j, t), height, width)
+        for i in range(max(pivots.start, t - half), pivots.stop):
+            block = fma(spread(rows, (i, j), height) * -1.0, load(rows, (i, t), 1, width), block)
+        store(rows, (j, t), block)
+
+
+@inline
+def _invert(matrix: Array, rows: Array, factor: Array) -> int:
+    """Returns the first feature without a positive pivot, or -1."""
+    n_features, width, half = len(matrix), lanes(rows, STRIP), rows.shape[1] // 2
+    for first in range(0, n_features, BLOCK):
+        last = min(first + BLOCK, n_features)
+        strips = range(first & -width, half + last, width)
+        for t in strips:
+            store(rows, (first, t), fill(rows, 0.0, BLOCK, width))
+        for j in range(first, last):
+            for i in range(j, n_features):
+                rows[j, i] = matrix[j, i]
+            rows[j, half + j] = 1
+        _eliminate(rows, first, BLOCK, range(first), strips)
+        for j in range(first, last):
+            _eliminate(rows, j, 1, range(first, j), strips)
+            if not 0 < rows[j, j] < math.inf:
+                return j
+            scale = 1 / math.sqrt(rows[j, j])
+            for t in strips:
+                store(rows, (j, t), load(rows, (j, t), 1, width) * scale)
+            for i in range(j + 1):
+                factor[i, j] = rows[j, half + i]
+    return -1
+
+
 @kernel
 def invert_cholesky(
     part: Part, matrices: Array, scratch: Array, factors: Array, failed_at: Array
@@ -45,34 +83,10 @@ def invert_cholesky(
     """Upper triangular `factors[c]` with U U^T = inverse of `matrices[c]`.
 
     Row reduction of [matrix | identity] gives [L^T | inverse of L], and U is the transpose of the
-    latter. `failed_at[c]` gets the first feature without a positive pivot, or -1. Each half of
-    `scratch[worker]` is a whole number of strips wide.
+    latter. `scratch[worker]` has whole blocks of rows, and each half is whole strips wide.
     """
-    n_features, width = matrices.shape[1], lanes(scratch, STRIP)
-    rows = scratch[part.worker]
-    half = rows.shape[1] // 2
     for c in range(part.start, part.stop):
-        failed_at[c] = -1
-        for j in range(n_features):
-            first_column = j & -width
-            for t in range(first_column, half + first_column + width, width):
-                store(rows, (j, t), fill(rows, 0.0, 1, width))
-            for i in range(j, n_features):
-                rows[j, i] = matrices[c, j, i]
-            rows[j, half + j] = 1
-            for t in range(first_column, half + first_column + width, width):
-                row = load(rows, (j, t), 1, width)
-                for i in range(max(0, t - half), j):
-                    row = fma(-rows[i, j], load(rows, (i, t), 1, width), row)
-                store(rows, (j, t), row)
-            if not 0 < rows[j, j] < math.inf:
-                failed_at[c] = j
-                break
-            scale = 1 / math.sqrt(rows[j, j])
-            for t in range(first_column, half + first_column + width, width):
-                store(rows, (j, t), load(rows, (j, t), 1, width) * scale)
-            for i in range(j + 1):
-                factors[c, i, j] = rows[j, half + i]
+        failed_at[c] = _invert(matrices[c], scratch[part.worker], factors[c])
 
 
 @kernel

@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from fastmix._engine.jit import inline, stage
+import numpy as np
+
+from fastmix._engine.jit import stage
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, lanes, load, store, transpose
+from fastmix._engine.simd import fill, lanes, load, minimum, store, total
 from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.density import log_densities
 from fastmix._kernels.gaussian.expanded import expand
@@ -18,6 +20,7 @@ from fastmix._kernels.gaussian.responsibility import (
 from fastmix._kernels.gaussian.scatter import add_moments
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
 from fastmix._kernels.tile import list_rows, load_tile, load_tile_by_column, whole_strips
+from fastmix._kernels.transpose import write_rows
 
 
 class Input(NamedTuple):
@@ -70,50 +73,43 @@ def expect_and_sum(
     worker, n_features, n_components = part.worker, len(data.origin), data.n_components
     resp, score = work.resp[worker], 0.0
     for start in range(part.start, part.stop, work.tile_rows):
-        span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
+        n_rows = min(work.tile_rows, part.stop - start)
+        span = _start_tile(data, start, n_rows, work, worker)
         if len(labels):
             certain_densities(labels, work.rows[worker], n_components, span, resp)
         else:
             log_densities(model, work, worker, n_features, span)
-        score += normalise(resp, n_components, span, cutoff, work.per_row[worker])
+        is_unweighted = n_rows == span and not len(data.weights)
+        score += normalise(resp, n_components, span, cutoff, work.per_row[worker], is_unweighted)
         add_moments(sums, part.number, work, worker, n_features, span)
     scores[part.number] = score
 
 
 @kernel
 def sum_given(
-    part: Part, data: Input, given_resp: Array, zeros: Array, work: Workspace, sums: Any
+    part: Part, data: Input, given: Array, zeros: Array, work: Workspace, sums: Any, alarms: Array
 ) -> None:
-    """Add each part's moments to `sums`, under responsibilities that the caller has."""
+    """Add each part's moments to `sums`, under responsibilities that the caller has.
+
+    Any that is negative or NaN sets the part's alarm.
+    """
     worker, n_components = part.worker, data.n_components
     resp, per_row = work.resp[worker], work.per_row[worker]
     width = lanes(resp, STRIP)
+    faults = fill(resp, 0.0, 1, width)
     for start in range(part.start, part.stop, work.tile_rows):
         span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
-        load_tile(given_resp, work.rows[worker], span, zeros, 1.0, resp)
+        load_tile(given, work.rows[worker], span, zeros, 1.0, resp)
         for t in range(0, span, width):
             weights, row_mass = load(per_row, (WEIGHT, t), 1, width), fill(resp, 0.0, 1, width)
             for c in range(n_components):
                 weighted = load(resp, (c, t), 1, width) * weights
+                faults += minimum(0.0, weighted)
                 store(resp, (c, t), weighted)
                 row_mass += weighted
             store(per_row, (WEIGHT, t), row_mass)  # pooled sums need it, and it may not be 1
         add_moments(sums, part.number, work, worker, len(data.origin), span)
-
-
-@inline
-def _write_rows(by_component: Array, start: int, n_rows: int, shift: float, out: Array) -> None:
-    n_components = out.shape[1]
-    if min(n_rows, n_components) < 4:
-        for c in range(n_components):
-            for t in range(n_rows):
-                out[start + t, c] = by_component[c, t] + shift
-        return
-    # The last patches overlap their neighbours instead of running over the edge.
-    for step in range(0, n_rows, 4):
-        for other_step in range(0, n_components, 4):
-            t, c = min(step, n_rows - 4), min(other_step, n_components - 4)
-            store(out, (start + t, c), transpose(load(by_component, (c, t), 4, 4) + shift))
+    alarms[part.number] = total(faults) != 0
 
 
 @kernel
@@ -135,7 +131,7 @@ def evaluate(
         span = _start_tile(data, start, n_rows, work, worker)
         log_densities(model, work, worker, len(data.origin), span)
         if len(out.scores):
-            alarm += normalise(resp, n_components, span, cutoff, per_row)
+            alarm += normalise(resp, n_components, span, cutoff, per_row, False)
             for t in range(n_rows):
                 out.scores[start + t] = per_row[SCORE, t] + shift
         else:
@@ -143,5 +139,6 @@ def evaluate(
             for t in range(n_rows if len(out.labels) else 0):
                 out.labels[start + t] = labels[t]
         if len(out.by_component):
-            _write_rows(resp, start, n_rows, 0.0 if len(out.scores) else shift, out.by_component)
+            addend = 0.0 if len(out.scores) else shift
+            write_rows(resp, np.intp(0), n_rows, addend, out.by_component, start)
     alarms[part.number] = alarm

@@ -10,6 +10,7 @@ from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT
 
 _DOUBLE = np.float64(0)
+_POOLED_ROWS = 4  # the component count to this power must fit float32
 
 
 @inline
@@ -35,13 +36,17 @@ def certain_densities(labels: Array, rows: Array, n_components: int, span: int, 
 
 
 @stage
-def normalise(resp: Array, n_components: int, span: int, cutoff: float, per_row: Array) -> float:
+def normalise(
+    resp: Array, n_components: int, span: int, cutoff: float, per_row: Array, pools: bool
+) -> float:
     """Turn log densities into responsibilities times row weights, and score each row.
 
     Shares below exp(cutoff) of a row's largest become 0. Returns the weighted sum of the scores,
-    which is NaN if any row's is not finite.
+    which is NaN if any row's is not finite. If it `pools`, which needs weights of 1, several rows
+    share each logarithm, and only that sum is right.
     """
     width = lanes(resp, STRIP)
+    peaks, product = fill(resp, 0.0, 1, width), fill(resp, 1.0, 1, width)
     weighted_scores = fill(_DOUBLE, 0.0, 1, width)
     for t in range(0, span, width):
         highest = load(resp, (0, t), 1, width)
@@ -56,7 +61,11 @@ def normalise(resp: Array, n_components: int, span: int, cutoff: float, per_row:
         scale = weights / shares
         for c in range(n_components):
             store(resp, (c, t), load(resp, (c, t), 1, width) * scale)
-        scores = highest + log(shares)
+        peaks, product = peaks + highest, product * shares
+        if pools and (t + width) % (_POOLED_ROWS * width) and t + width < span:
+            continue
+        scores = peaks + log(product)
+        peaks, product = fill(resp, 0.0, 1, width), fill(resp, 1.0, 1, width)
         store(per_row, (SCORE, t), scores)
         weighted_scores = fma(cast(scores, _DOUBLE), cast(weights, _DOUBLE), weighted_scores)
     return total(weighted_scores)
