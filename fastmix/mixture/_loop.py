@@ -16,7 +16,8 @@ from fastmix.mixture._em import Mixture, Problem
 # they can near a saddle point. Being per row, it does not depend on the scale of the weights.
 AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
-_FAST = 0.05  # where gains shrink this fast, momentum would only overshoot
+_FAST = 0.05  # where gains shrink this fast, EM is at an optimum and momentum would only overshoot
+_LEAST_PLATEAU_SHARE = 1e-3  # keeps the tolerance above float32's rounding noise
 
 
 class Step(NamedTuple):
@@ -73,8 +74,24 @@ def _carried_on(
         return None
 
 
-def accelerated_steps(problem: Problem, mixture: Mixture, tolerance: float) -> Iterator[Step]:
-    """EM with Nesterov's momentum. An extrapolation is kept only if the plain step is no better."""
+def _plateau_share(problem: Problem, count: int) -> float:
+    """How much lower a plateau can lie where there are more parameters than rows.
+
+    A component then bends towards a row of which it has a tiny share, and so gains more of it. The
+    share that sets this off falls with the rows per parameter, and a gain goes as its square.
+    """
+    n_rows, n_features = problem.source.n_rows, problem.source.n_features
+    n_parameters = problem.kind.n_parameters(count, n_features) + count * n_features
+    return min(max((n_rows / n_parameters) ** 2, _LEAST_PLATEAU_SHARE), 1)
+
+
+def accelerated_steps(
+    problem: Problem, mixture: Mixture, tolerance: float, plateau_share: float = 1
+) -> Iterator[Step]:
+    """EM with Nesterov's momentum. An extrapolation is kept only if the plain step is no better.
+
+    Gains that shrink slowly may be a plateau, and must fall to `plateau_share` of the tolerance.
+    """
     leap, streak, last_gain, last_bound = None, 0, 0.0, -math.inf
     while True:
         start = leap or mixture
@@ -90,7 +107,8 @@ def accelerated_steps(problem: Problem, mixture: Mixture, tolerance: float) -> I
             yield Step(last_bound, mixture, False)
             continue
         gain = _squared_length(_difference(after.moments, start.moments), after)
-        yield Step(bound, after, gain < min(tolerance, last_gain) or gain < _NEGLIGIBLE * tolerance)
+        limit = tolerance if gain < _FAST * last_gain else plateau_share * tolerance
+        yield Step(bound, after, gain < min(limit, last_gain) or gain < _NEGLIGIBLE * limit)
         streak = streak + 1 if gain > _FAST * last_gain > 0 else 0
         leap = _carried_on(problem, after, mixture, streak / (streak + 2)) if streak else None
         mixture, streak, last_gain, last_bound = after, streak if leap else 0, gain, bound
@@ -117,7 +135,8 @@ def run_from(
 ) -> Run:
     """Run with the meaning that the estimators give to `tol`."""
     if isinstance(tol, str):
-        steps = accelerated_steps(problem, start, AUTOMATIC_TOLERANCE)
+        plateau_share = _plateau_share(problem, len(start.weights))
+        steps = accelerated_steps(problem, start, AUTOMATIC_TOLERANCE, plateau_share)
     else:
         steps = plain_steps(problem, start, tol / problem.bound_unit, previous_bound)
     return run_em(steps, start, max_iter, advance)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets
 from sklearn import mixture as reference
 from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import train_test_split
 
 from fastmix import BayesianGaussianMixture, GaussianMixture
 from tests.helpers import (
@@ -130,6 +131,17 @@ def test_little_is_left_to_gain_at_the_end(table, kind, count):
     before = model.score(X)
     model.set_params(warm_start=True, tol=0, max_iter=100).fit(X)
     assert (model.score(X) - before) * len(X) < max(0.05, 1e-5 * len(X))
+
+
+@pytest.mark.parametrize("seed", [8, 12, 38])  # these starts cross a plateau
+def test_little_is_left_to_gain_with_more_parameters_than_rows(seed):
+    X = train_test_split(datasets.load_digits().data, test_size=0.2, random_state=0)[0]
+    model = GaussianMixture(10, random_state=seed)
+    warnings_of(model, X)
+    assert model.converged_
+    before = model.score(X)
+    warnings_of(model.set_params(warm_start=True, tol=0, max_iter=100), X)
+    assert (model.score(X) - before) * len(X) < 0.05
 
 
 @pytest.mark.parametrize("table", TABLES)
