@@ -9,7 +9,15 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 from fastmix import BayesianGaussianMixture, GaussianMixture
-from tests.helpers import assert_nearly_always, assert_valid, blobs, variances_of, warnings_of
+from fastmix.mixture import _diagnosis
+from tests.helpers import (
+    assert_nearly_always,
+    assert_valid,
+    blobs,
+    variances_of,
+    warnings_of,
+    with_gaps,
+)
 
 X, LABELS = blobs([[0, 0], [8, 8]], 300)
 
@@ -94,6 +102,45 @@ def test_a_collapsed_candidate_does_not_win():
         return not warnings_of(unfitted(2, seed=seed), rows)
 
     assert_nearly_always(holds)
+
+
+@pytest.mark.parametrize("n_rows", [100, 10_000])
+@pytest.mark.parametrize("value", [1e6, -1e9])
+def test_an_extreme_outlier_is_never_silent(kind, dtype, n_rows, value):
+    rows = np.vstack([blobs([[0, 0], [8, 8]], n_rows)[0], [[0, value]]]).astype(dtype)
+    (message,) = warnings_of(model := unfitted(2, kind), rows)
+    named = re.search(r"components? ([\d, ]+) \([^)]*outliers", message)[1]
+    assert str(model.predict(rows[-1:])[0]) in named
+
+
+@pytest.mark.parametrize("n_outliers", [1, 5])
+@pytest.mark.parametrize("share", [0, 0.05], ids=["complete", "missing cells"])
+def test_a_stretched_component_and_its_column_are_named(small_blocks, n_outliers, share):
+    rows = with_gaps(blobs([[0, 0], [8, 8]], 3000)[0], share)
+    rows[1000 * np.arange(n_outliers)] = [8, 1e6]
+    model = unfitted(2, "diag", means_init=[[0, 0], [8, 8]], missing="marginalize")
+    (message,) = warnings_of(model, pd.DataFrame(rows, columns=["a", "b"]))
+    stretched = model.covariances_[:, 1].argmax()
+    assert model.covariances_[stretched, 1] > 1e6
+    assert f"component {stretched} (distorted by extreme outliers in column 'b'," in message
+
+
+def test_an_outlier_that_captures_a_tied_component_is_named():
+    rows = np.vstack([X, [[1e6, 1e6]]])
+    (message,) = warnings_of(model := unfitted(3, "tied"), rows)
+    assert f"component {model.predict(rows[-1:])[0]} (distorted by extreme outliers" in message
+
+
+@pytest.mark.parametrize("n_rows", [50, 3000])
+def test_heavy_tails_and_distant_clusters_are_no_outliers(rng, kind, n_rows):
+    shape, distant = (n_rows, 3), blobs([[0, 0], [1e6, 0], [0, 1e6]], n_rows)[0]
+    for rows in (rng.standard_cauchy(shape), rng.lognormal(0, 2, shape), distant, distant.round()):
+        assert "distorted" not in " ".join(warnings_of(unfitted(2, kind), rows))
+
+
+def test_an_ordinary_fit_does_not_search_the_rows_for_outliers(kind, monkeypatch):
+    monkeypatch.delattr(_diagnosis, "_tails")
+    assert not warnings_of(unfitted(2, kind), blobs([[0, 0], [1e6, 1e6]], 300)[0] * [1, 1e4])
 
 
 @pytest.mark.parametrize("shape", [(2, 1), (3, 20), (50, 3)])
