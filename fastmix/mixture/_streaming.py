@@ -18,6 +18,10 @@ from fastmix.mixture._floors import Floor
 # The first w of the stream's weight W counts as (w / W) to this power. Early rows, which a worse
 # model shared out, then fade, at a cost of a third more variance than a plain average has.
 _FADING = 2
+# A fit to n rows loses about 1 / 2n per parameter on new rows, and single steps mend that slowly
+# where clusters overlap. This many rows leave only 0.01 to mend.
+_ROWS_PER_PARAMETER = 50
+_MOST_RESERVE_CELLS = 1 << 21
 
 
 class Stream(NamedTuple):
@@ -64,15 +68,22 @@ def step_on_chunk(problem: Problem, mixture: Mixture, weight_seen: float) -> tup
     return ChunkProblem(**vars(problem), past=past, share=share).step(mixture)
 
 
+def _rows_to_keep(count: int, n_features: int) -> int:
+    """Enough for full covariances, and so for every type."""
+    n_parameters = count * (n_features + 1) * (n_features + 2) // 2
+    wanted = min(_ROWS_PER_PARAMETER * n_parameters, _MOST_RESERVE_CELLS // n_features)
+    return max(wanted, sample_rows_for(count, n_features))
+
+
 def keep_young_rows(
     stream: Stream, chunk: RowSource, count: int, is_first: bool
 ) -> tuple[tuple[Array, Array] | None, RowSource | None]:
     """The reserve after this chunk, and the rows to fit afresh if that is due.
 
-    A start from a small first chunk would be poor for good. So rows are kept until there are
+    A start from few rows would be poor for good. So rows are kept until there are
     enough, and fitted again whenever their number has doubled.
     """
-    enough = sample_rows_for(count, chunk.n_features)
+    enough = _rows_to_keep(count, chunk.n_features)
     if stream.reserve is None and (not is_first or chunk.n_rows >= enough):
         return None, chunk if is_first else None
     rows = chunk.whole()

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_equal
 
 from benchmarks.naive import gaussian as naive
 from fastmix import GaussianMixture
+from fastmix.datasets import make_mixture
+from fastmix.mixture import _streaming
 from tests.helpers import (
     assert_same_mixture,
     assert_valid,
@@ -38,6 +40,14 @@ def test_one_pass_scores_like_the_batch_fit(kind, dtype, n_rows, share):
     rows, batch = with_gaps(rows, share), unfitted(4, kind, missing="marginalize")
     model = streamed(unfitted(4, kind, missing="marginalize"), rows, 100)
     assert model.score(held_out) > batch.fit(rows).score(held_out) - 0.02
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_heavily_overlapping_clusters_score_like_the_batch_fit(seed):
+    drawn = make_mixture(50_000, 8, 6, overlap=0.3, random_state=seed).X
+    held_out, rows = np.split(drawn, [20_000])
+    model = streamed(unfitted(6), rows, 100)
+    assert model.score(held_out) > unfitted(6).fit(rows).score(held_out) - 0.01
 
 
 def test_a_step_blends_the_chunks_moments_with_the_past(rng, kind):
@@ -75,6 +85,14 @@ def test_memory_is_constant():
     model = unfitted()
     first, later = (len(pickle.dumps(streamed(model, X, 30))) for _ in range(2))
     assert first == later < 3000
+
+
+def test_the_reserve_of_wide_rows_is_bounded(rng, monkeypatch):
+    monkeypatch.setattr(_streaming, "_MOST_RESERVE_CELLS", 100_000)
+    model, chunks = unfitted(1), rng.normal(size=(8, 1000, 20))
+    sizes = [len(pickle.dumps(model.partial_fit(chunk))) for chunk in chunks]
+    assert 8 * 80_000 < max(sizes) < 8 * 100_000
+    assert sizes[-1] < 20_000
 
 
 def test_the_floor_does_not_pile_up(kind):
