@@ -86,8 +86,8 @@ def _votes(dtype: type) -> None:
 def _distances(dtype: type) -> None:
     # Few features take direct differences, and many take dot products.
     for n_features, out_dtype in itertools.product((3, 32), _DTYPES):
-        X = _noise(200, n_features, dtype)
-        kernels.pairwise_distances(X[:100], X[100:], out=np.empty((100, 100), out_dtype))
+        X = _noise(600, n_features, dtype)
+        kernels.pairwise_distances(X[:300], X[300:], out=np.empty((300, 300), out_dtype))
 
 
 def _threads(dtype: type) -> None:

@@ -30,7 +30,11 @@ def is_plain_table(X: Any) -> bool:
 
 def _starts_sparse(frame: Any) -> bool:
     """Asking the whole frame would look at every column."""
-    return hasattr(frame, "iloc") and frame.size and hasattr(frame.iloc[:, 0], "sparse")
+    return (
+        hasattr(frame, "iloc")
+        and len(frame.columns) > 0
+        and hasattr(frame.iloc[:, 0].array, "sp_index")
+    )
 
 
 def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:

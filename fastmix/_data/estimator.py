@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmix._data.checks import as_table, is_dask, is_plain_table
+from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -54,6 +55,7 @@ def row_by_row(method: Method) -> Method:
 
 class Estimator(BaseEstimator):
     n_jobs: int | None
+    feature_names_in_: Array
     # Attributes that depend on the CPU or on private classes. Pickles leave them to `_derive`.
     _derived: tuple[str, ...] = ()
 

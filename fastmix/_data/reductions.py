@@ -16,7 +16,7 @@ def least(values: Array) -> float:
 
 
 def any_of(mask: Array) -> bool:
-    return np.count_nonzero(mask) > 0
+    return bool(np.count_nonzero(mask))
 
 
 def all_of(mask: Array) -> bool:

@@ -20,7 +20,7 @@ _BLOCK_CYCLES = 2e9
 _MIN_BLOCK_ROWS = 1024
 _CONVERTED_SHRINK = 32
 _PREVIEW_ROWS = 255
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly and have no period
 
 
 class RowBlock(NamedTuple):
@@ -62,6 +62,11 @@ def mean_weight(weights: Array) -> float:
 def evenly_spaced(X: Array, count: int) -> Array:
     """At most `count` rows from all over X."""
     return X[:: -(-X.shape[0] // count)]
+
+
+@functools.lru_cache(maxsize=8)
+def _scattered_positions(count: int, n_rows: int) -> Array:
+    return read_only(np.unique((np.arange(count) * GOLDEN % 1 * n_rows).astype(np.int64)))
 
 
 def rows_per_block(n_features: float, cycles_per_row: float) -> int:
@@ -175,9 +180,7 @@ class RowSource:
         """At most `count` rows from all over the data, always the same, and with no period."""
         if self.n_rows <= count:
             return self.head(count)
-        return self._rows_at(
-            np.unique((np.arange(count) * _GOLDEN % 1 * self.n_rows).astype(np.int64))
-        )
+        return self._rows_at(_scattered_positions(count, self.n_rows))
 
     def _rows_at(self, positions: Array) -> RowBlock:
         numbers = self.row_numbers

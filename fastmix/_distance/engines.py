@@ -5,22 +5,24 @@ import math
 
 import numpy as np
 
+from fastmix._data.checks import FLOAT32, FLOAT64
+from fastmix._data.sources import GOLDEN
 from fastmix._distance.packing import may_hold_non_finite, pack_panels, pack_probes
 from fastmix._distance.ragged import sorter
-from fastmix._engine.memory import Array, aligned_zeros, reused
+from fastmix._engine.memory import Array, aligned_empty, aligned_zeros, read_only, reused
 from fastmix._engine.target import BLOCK, STRIP
 from fastmix._engine.threads import round_up, split, thread_count
 from fastmix._kernels.distance.brute import search_panels
 from fastmix._kernels.distance.screen import PANEL, Frame
-from fastmix._kernels.distance.shortlist import MAX_CEILINGS, Search, Shortlists
+from fastmix._kernels.distance.shortlist import MAX_CEILINGS, Points, Search, Shortlists
 from fastmix._kernels.distance.tree_build import FAN, LEAF, pack_leaves, split_nodes
 from fastmix._kernels.distance.tree_search import Trail, Tree, search_tree
 
 _GROUP = 64 * BLOCK  # queries that share each panel's trip through the cache
 _SHORTLIST_BYTES = 2 << 20
 _SUBTREE_ROWS = 8192  # these stay in cache while they are split down to leaves
-_QUERY_RUN = 256  # queries are ordered in space down to runs of this many
-_TREE_SCALE_LIMIT = 2.0**200
+_QUERY_RUN = 64  # queries are ordered in space down to runs of this many
+_SINGLE_SCALE, _DOUBLE_SCALE, _SINGLE_FEATURES = 2.0**30, 2.0**200, 1 << 16
 _MAX_LEVELS = 16
 
 
@@ -48,17 +50,17 @@ def _capacity(k: int) -> int:
 
 @reused
 def _hit_scratch(n_workers: int) -> Array:
-    return aligned_zeros((n_workers, BLOCK, PANEL), np.float32)
+    return aligned_zeros((n_workers, BLOCK + 1, PANEL), np.float32)
 
 
 class BruteForce:
     def __init__(self, points: Array, frame: Frame, n_jobs: int | None, kind: type) -> None:
-        self.kind, self.frame, self.scale = kind, frame, frame.scale
+        self.points, self.kind, self.frame, self.scale = Points(points), kind, frame, frame.scale
         self.panels = pack_panels(points, frame, kind, n_jobs)
         self.may_hold_non_finite = may_hold_non_finite(self.panels)
         n_panels, depth, _ = self.panels.codes.shape
         self.cycles_per_query = n_panels * STRIP * (depth + 4) + 2000
-        near_golden = itertools.count(max(1, round(0.618 * n_panels)))
+        near_golden = itertools.count(max(1, round(GOLDEN * n_panels)))
         self.stride = next(s for s in near_golden if math.gcd(s, n_panels) == 1) % n_panels
 
     def run(self, search: Search, n_jobs: int | None) -> None:
@@ -71,22 +73,21 @@ class BruteForce:
             n_queries, self.cycles_per_query, n_jobs, multiple=BLOCK, max_parts=most_parts
         )
         probes = pack_probes(search.queries, self.frame, self.kind, n_jobs)
-        lists, hits = (
-            _shortlists(division.n_workers, group, search.k),
-            _hit_scratch(division.n_workers),
-        )
-        search_panels(division, search, lists, self.panels, probes, self.stride, hits)
+        lists = _shortlists(division.n_workers, group, search.k)
+        hits = _hit_scratch(division.n_workers)
+        search_panels(division, search, self.points, lists, self.panels, probes, self.stride, hits)
 
 
 def _spatial_order(X: Array, final_size: int, n_jobs: int | None) -> Array:
     """Row numbers, arranged so that each run of `final_size` is a cell of a k-d tree."""
     order, size = np.arange(len(X)), 1 << (len(X) - 1).bit_length()
-    keys = np.empty(len(X), X.dtype)
+    row_mask = size - 1
     while size > final_size:
         target = final_size if size <= _SUBTREE_ROWS else size // 2
-        division = split(-(-len(X) // size), 12 * size * math.log2(size / target), n_jobs)
-        split_nodes(division, X, size, target, order, keys)
+        division = split(-(-len(X) // size), 8 * size * math.log2(size / target), n_jobs)
+        split_nodes(division, X, size, target, row_mask, order)
         size = target
+    order &= row_mask
     return order
 
 
@@ -107,17 +108,20 @@ def _path_scratch(n_workers: int) -> Trail:
     return Trail(
         aligned_zeros((n_workers, _MAX_LEVELS), np.int64),
         aligned_zeros((n_workers, _MAX_LEVELS, FAN), np.int32),
-        aligned_zeros((n_workers, LEAF), np.float32),
+        aligned_zeros((n_workers, 2, LEAF), np.float32),
     )
 
 
 class TreeSearch:
     def __init__(self, points: Array, frame: Frame, n_jobs: int | None) -> None:
         (n_points, n_features), dtype = points.shape, points.dtype
-        self.scale = min(max(frame.scale, 1 / _TREE_SCALE_LIMIT), _TREE_SCALE_LIMIT)
+        # float32 squares are scaled only once summed, and by enough to overflow if the sum did.
+        is_single = dtype == FLOAT32 and 1 / _SINGLE_SCALE < frame.scale < _SINGLE_SCALE
+        self.dtype = FLOAT32 if is_single and n_features <= _SINGLE_FEATURES else FLOAT64
+        self.scale = 2.0 if is_single else min(max(frame.scale, 1 / _DOUBLE_SCALE), _DOUBLE_SCALE)
         n_leaves, order = -(-n_points // LEAF), _spatial_order(points, LEAF, n_jobs)
         order = np.append(order, order[-1:].repeat(-n_points % LEAF)) if n_points % LEAF else order
-        leaves = aligned_zeros((n_leaves, n_features, LEAF), dtype)
+        leaves = aligned_empty((n_leaves, n_features, LEAF), dtype)
         levels = [_missing_boxes(n_leaves, n_features, dtype)]
         division = split(n_leaves, LEAF * (n_features + 10), n_jobs, multiple=FAN)
         alarms = np.empty(division.n_parts)
@@ -127,12 +131,14 @@ class TreeSearch:
             levels.append(_parent_boxes(levels[-1]))
         level_starts = np.cumsum([0, *map(len, levels[:-1])])
         boxes = aligned_zeros((level_starts[-1] + 1, n_features, 2, FAN), dtype)
-        self.tree = Tree(order, leaves, np.concatenate(levels, out=boxes), level_starts)
+        self.tree = Tree(order, leaves, np.concatenate(levels, out=boxes), level_starts, leaves[:0])
         # A guess that errs high: it only decides how many queries go into one launch.
         self.cycles_per_query = min(n_points, LEAF << min(n_features, 30)) * n_features / 4 + 2000
 
     def run(self, search: Search, n_jobs: int | None) -> None:
         n_queries = len(search.queries)
+        if search.queries.itemsize < self.dtype.itemsize:  # their dtype is that of the arithmetic
+            search = search._replace(queries=read_only(search.queries, self.dtype))
         # Neighbouring queries share leaves, which pays once the tree outgrows the cache.
         is_large = self.tree.leaves.nbytes > 1 << 20
         order = (
@@ -141,4 +147,8 @@ class TreeSearch:
         division = split(n_queries, self.cycles_per_query + 100 * search.k, n_jobs)
         # Each worker uses one slot. The spare ones keep them on separate cache lines.
         lists = _shortlists(division.n_workers, 32, search.k)
-        search_tree(division, search, lists, self.tree, order, _path_scratch(division.n_workers))
+        leaves = self.tree.leaves  # 16 rows keep each worker's first on its own cache lines
+        tree = self.tree._replace(
+            spare_rows=np.empty((division.n_workers, 16 + 1, leaves.shape[1]), leaves.dtype)
+        )
+        search_tree(division, search, lists, tree, order, _path_scratch(division.n_workers))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmix._data.sources import evenly_spaced
-from fastmix._engine.memory import Array, aligned_zeros, reused
+from fastmix._engine.memory import Array, aligned_empty, aligned_zeros, reused
 from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.screen import (
@@ -22,13 +22,13 @@ from fastmix._kernels.distance.screen import (
     pack_rows,
 )
 
-_FEWEST_FRAME_ROWS, _FRAME_ROWS = 31, 255
+FEWEST_FRAME_ROWS, _FRAME_ROWS = 31, 255
 
 
 @np.errstate(all="ignore")
 def choose_frame(X: Array, dtype: np.dtype) -> Frame:
     """Centre and scale typical rows, whatever the outliers. Any frame gives exact answers."""
-    sample = evenly_spaced(X, min(max(len(X) // 64, _FEWEST_FRAME_ROWS), _FRAME_ROWS)).astype(dtype)
+    sample = evenly_spaced(X, min(max(len(X) // 64, FEWEST_FRAME_ROWS), _FRAME_ROWS)).astype(dtype)
     origin = np.sort(sample.T.copy(), axis=1)[:, len(sample) // 2].copy()
     limits = np.finfo(dtype)
     origin[~(np.abs(origin) < limits.max * limits.eps / 4)] = 0  # subtracting it must not overflow
@@ -44,10 +44,9 @@ def empty_panels(kind: type, n_panels: int, n_features: int) -> Any:
         ShortPanels: -(-n_features // 2),
         BytePanels: -(-n_features // 4) + 1,
     }
-    codes = aligned_zeros(
-        (n_panels, depths[kind], PANEL), np.float32 if kind is FloatPanels else np.int32
-    )
-    return kind(codes, aligned_zeros((n_panels, 3, PANEL), np.float32))
+    dtype = np.float32 if kind is FloatPanels else np.int32
+    codes = aligned_empty((n_panels, depths[kind], PANEL), dtype)
+    return kind(codes, aligned_empty((n_panels, 3, PANEL), np.float32))
 
 
 @reused
@@ -93,10 +92,10 @@ def pack_probes(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Probe
     division = split(n_rows, 3 * (n_features + 2), n_jobs, multiple=PANEL)
     panels = _scratch_panels(kind, division.n_workers, n_features)
     probes = Probes(
-        np.zeros((n_padded, panels.codes.shape[1]), panels.codes.dtype),
+        np.empty((n_padded, panels.codes.shape[1]), panels.codes.dtype),
         np.zeros((3, n_padded), np.float32),
     )
-    probes.terms[FLOOR, n_rows:] = np.inf
+    probes.codes[n_rows:], probes.terms[FLOOR, n_rows:] = 0, np.inf
     pack_as_probes(
         division,
         X,

@@ -95,7 +95,7 @@ class EuclideanSearch:
             rows = slice(start, start + size)
             search = Search(
                 queries[rows],
-                self.points,
+                len(self.points),
                 engine.scale,
                 k,
                 radii[rows],

@@ -21,12 +21,15 @@ def strip_lanes(dtype: DTypeLike) -> int:
     return STRIP * VECTOR_BITS // (8 * np.dtype(dtype).itemsize)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    raw = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # `raw.ctypes` is slow
     return np.ndarray(shape, dtype, raw.data, -address % CACHE_LINE)
+
+
+aligned_zeros = functools.partial(_aligned, np.zeros)
+aligned_empty = functools.partial(_aligned, np.empty)
 
 
 def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:

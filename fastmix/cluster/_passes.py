@@ -66,6 +66,10 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
     return squares[:, : centres.n_centres]
 
 
+def _added_up(by_part: Array) -> Array:
+    return by_part[0] if len(by_part) == 1 else by_part.sum(axis=0)
+
+
 class Passes(NamedTuple):
     """The passes for one set of centres. It is small, and can be sent to where the rows are."""
 
@@ -151,7 +155,7 @@ class Passes(NamedTuple):
             sums,
             n_changed,
         )
-        return Changes(sums[:, :count].sum(axis=0), sum(n_changed.tolist())), memory
+        return Changes(_added_up(sums[:, :count]), sum(n_changed.tolist())), memory
 
     def label(self, block: RowBlock, out: Array | None = None) -> Array:
         labels = np.empty(block.n_rows, np.int32) if out is None else out
@@ -182,4 +186,4 @@ class Passes(NamedTuple):
         count, n_features = self.shape
         sums, inertia, distances, rows = self._measure(anchors, block, labels)
         farthest = block.dense_rows(rows[distances.argmax(axis=0), np.arange(count)], n_features)
-        return Survey(sums.sum(axis=0), inertia.sum(axis=0), distances.max(axis=0), farthest)
+        return Survey(_added_up(sums), _added_up(inertia), distances.max(axis=0), farthest)

@@ -8,7 +8,7 @@ import numpy as np
 from fastmix._data.checks import FLOAT64
 from fastmix._data.reductions import largest
 from fastmix._data.sources import RowBlock, RowSource
-from fastmix._distance.packing import choose_frame, pack_probes, packing_scratch
+from fastmix._distance.packing import FEWEST_FRAME_ROWS, choose_frame, pack_probes, packing_scratch
 from fastmix._engine.memory import Array, aligned_zeros, read_only
 from fastmix._engine.target import HAS_BYTE_DOT
 from fastmix._engine.threads import round_up, split
@@ -38,7 +38,7 @@ class Screen(NamedTuple):
 
 def frame_for(source: RowSource) -> Frame:
     if not source.is_sparse:
-        return choose_frame(source.preview().X, source.dtype)
+        return choose_frame(source.preview(FEWEST_FRAME_ROWS).X, source.dtype)
     stored = np.append(source.X.values[:1000], 0)[:, None]
     scale = choose_frame(np.vstack([stored, -stored]), FLOAT64).scale
     return Frame(np.zeros(source.n_features), scale)

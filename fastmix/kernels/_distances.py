@@ -99,7 +99,7 @@ def pairwise_distances(
     largest = 2.0 if metric == "cosine" else math.inf
     fill_pairwise(x, y, _SQUARE_FACTORS[metric], result, n_jobs, largest)
     if metric == "cosine":
-        result[x_is_zero] = result[:, y_is_zero] = 1
+        result[np.flatnonzero(x_is_zero)] = result[:, np.flatnonzero(y_is_zero)] = 1
         if Y is None:
             np.fill_diagonal(result, 0)
     if out is None:

@@ -1,7 +1,6 @@
 """Finding and explaining what is degenerate about a fit."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,13 +13,10 @@ from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix._gaussian.parameters import Gaussians
 from fastmix.mixture._columns import Columns
 from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._outliers import find_distorted
 
 _WELL_FILLED = 10  # rows, at the least
 _LISTED = 8
-_WIDE = 2  # column scales: the deviation of a cluster is about half of one
-_FAR = 30  # column scales, the least by which an outlier stands apart
-_TAIL_ROWS, _OUTLIER_SHARE = 30, 1 / 3  # a column's farthest values, and how many can be outliers
-_DETACHED = 1000  # lengths of the remaining tail. Even a Cauchy tail jumps so far 1 time in 1,000
 
 
 def profile_of(problem: Problem) -> Columns:
@@ -58,55 +54,6 @@ def find_collapsed(problem: Problem, mixture: Mixture) -> Array:
     return is_small & (floor_directions(problem, mixture.gaussians) > 0.5)
 
 
-def _farthest(offsets: Array) -> Array:
-    """Each column's largest values by size, the largest first."""
-    count = min(_TAIL_ROWS, len(offsets))
-    tails = np.take_along_axis(offsets, (-abs(offsets)).argpartition(count - 1, axis=0)[:count], 0)
-    return np.take_along_axis(tails, (-abs(tails)).argsort(axis=0), 0)
-
-
-def _tails(features: Array, middles: Array, block: RowBlock) -> Array:
-    """A column at a time, so that the block is not copied. A missing cell counts as ordinary."""
-    offsets = (np.nan_to_num(block.X[:, [j]] - middles[[j]]) for j in features)
-    return np.hstack([_farthest(column) for column in offsets])
-
-
-def _joined_tails(a: Array, b: Array) -> Array:
-    return _farthest(np.vstack([a, b]))
-
-
-def _has_outliers(tail: Array, scale: float) -> bool:
-    """Dixon's test: a gap that dwarfs the tail below it. A heavy tail is long, so it has none."""
-    sizes, most = abs(tail), int(_OUTLIER_SHARE * len(tail))
-    outer, inner = sizes[:most], sizes[1 : most + 1]
-    return bool((outer - inner > _DETACHED * (inner - sizes[-1]) + _FAR * scale).any())
-
-
-def find_distorted(problem: Problem, mixture: Mixture, collapsed: Array) -> Array:
-    """For each component and column, whether extreme outliers have stretched or captured it.
-
-    The rows are read only if a component is far wider than a cluster, or sits on one distant row.
-    """
-    kind, source, columns = problem.kind, problem.source, profile_of(problem)
-    scales = np.maximum(columns.scales, columns.scales.max() * (kind is SPHERICAL))
-    offsets = mixture.gaussians.means - columns.middles
-    deviations = np.sqrt(kind.diagonals(mixture.gaussians.covariances))
-    is_lone = mixture.moments.mass[:, None] * source.n_observations < 2
-    is_suspect = (deviations > _WIDE * scales) | (is_lone & (abs(offsets) > _FAR * scales))
-    is_suspect[collapsed] = False
-    if not is_suspect.any():
-        return is_suspect
-    features = np.flatnonzero(is_suspect.any(axis=0))
-    tails = source.reduce(functools.partial(_tails, features, columns.middles), _joined_tails, 1)
-    is_distorted = np.zeros_like(is_suspect)
-    for j, tail in zip(features, tails.T, strict=True):
-        nearest = (abs(tail[0] - offsets) / deviations)[:, j].argmin()
-        if is_suspect[nearest, j] and _has_outliers(tail, scales[j]):
-            stretches_all = kind.is_shared and not is_lone[nearest, 0]
-            is_distorted[slice(None) if stretches_all else nearest, j] = True
-    return is_distorted
-
-
 def too_little_weight(source: RowSource) -> list[str]:
     """Criteria and priors count weights as rows, so normalised weights make nonsense of them."""
     if source.total_weight >= min(_WELL_FILLED, source.n_rows / 2):
@@ -134,7 +81,7 @@ def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
     on_a_point = np.zeros(len(starved), bool)
     if n_varying and not columns.steps.any():  # on rounded columns, one value is a fair cluster
         on_a_point = floor_directions(problem, mixture.gaussians) > n_varying - 0.1
-    distorted = find_distorted(problem, mixture, collapsed)
+    distorted = find_distorted(problem, columns, mixture, collapsed)
     outlying = listing("column", np.logical_or.reduce(distorted), names)
     findings = [
         ("column", columns.is_constant, "constant"),

@@ -170,8 +170,8 @@ class GaussianMixture(EMEstimator):
     ) -> Self:
         """Learn from one more chunk of rows, by stepwise EM in constant memory.
 
-        Chunks should come in random order, and the first needs `n_components` rows. The first few
-        thousand rows are kept until they give a sound start. This also goes on from `fit`.
+        Chunks should come in random order, and the first needs `n_components` rows. The first
+        rows are kept until they give a sound start. This also goes on from `fit`.
 
         Parameters
         ----------

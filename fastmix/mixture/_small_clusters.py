@@ -9,7 +9,7 @@ import numpy as np
 import scipy.spatial.distance
 import scipy.special
 
-from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.sources import GOLDEN, RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.imputation import impute
@@ -20,7 +20,6 @@ from fastmix.mixture._em import Mixture, Problem
 _WORST_ROWS, _WORST_ROWS_PER_FEATURE = 192, 4
 _WORST_SHARE = 0.1
 _SPARE_ROWS = 10  # beyond those needed, before a sample tells a component's shape
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class _Rows(NamedTuple):
@@ -81,7 +80,7 @@ def _collect(
     chances = np.minimum(row_rates[members] * rows.weights[members], 1)
     numbers = block.row_numbers  # they decide, so that the division into blocks does not
     numbers = numbers.start + members if isinstance(numbers, range) else numbers[members]
-    is_drawn = numbers * _GOLDEN % 1 < chances
+    is_drawn = numbers * GOLDEN % 1 < chances
     drawn = rows.at(members[is_drawn])
     return _worst(count, rows), drawn._replace(weights=drawn.weights / chances[is_drawn])
 

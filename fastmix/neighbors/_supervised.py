@@ -10,8 +10,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastmix._data.checks import check_option, check_output_size
+from fastmix._data.checks import check_option, check_output_size, is_plain_table
 from fastmix._data.estimator import atomic, row_by_row
+from fastmix._data.reductions import all_finite, largest, least
 from fastmix._engine.memory import Array
 from fastmix.neighbors._base import NeighborsBase
 from fastmix.neighbors._votes import (
@@ -25,6 +26,19 @@ from fastmix.neighbors._votes import (
 )
 
 _BLOCK_CELLS = 1 << 22
+
+
+def _is_plain_column(y: Any) -> bool:
+    return type(y) is np.ndarray and y.ndim == 1 and is_plain_table(y[:, None])
+
+
+def _encode(labels: Array) -> tuple[Array, Array]:
+    """The classes in order, and each label's position among them."""
+    if labels.dtype.kind == "i" and least(labels) >= 0 and largest(labels) < len(labels) // 2:
+        is_used = np.bincount(labels) > 0  # such labels need neither a sort nor a check
+        return np.flatnonzero(is_used).astype(labels.dtype), (is_used.cumsum() - 1)[labels]
+    check_classification_targets(labels)
+    return np.unique(labels, return_inverse=True)
 
 
 class _Voting(MultiOutputMixin, NeighborsBase):
@@ -60,7 +74,10 @@ class _Voting(MultiOutputMixin, NeighborsBase):
             )
         self._fit_points(X)
         self._check_weights()
-        targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+        if _is_plain_column(y) and all_finite(y):  # scikit-learn's checks outlast a small fit
+            targets = np.asarray(y, dtype)
+        else:
+            targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
         if len(targets) != self.n_samples_fit_:
             raise ValueError(
                 f"Inconsistent numbers of samples: X has {self.n_samples_fit_}, y {len(targets)}."
@@ -116,10 +133,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
         if targets.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        check_classification_targets(targets)
-        encoded = [
-            np.unique(column, return_inverse=True) for column in targets.reshape(len(targets), -1).T
-        ]
+        encoded = [_encode(column) for column in targets.reshape(len(targets), -1).T]
         self.outputs_2d_ = len(encoded) > 1
         self.classes_: Any = (
             [classes for classes, _ in encoded] if self.outputs_2d_ else encoded[0][0]

@@ -1,6 +1,5 @@
 """Neighbour searches and graphs."""
 
-import itertools
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +35,8 @@ def _as_radii(radius: Any, n_queries: int) -> Array:
 
 
 def _as_object_array(values: Array, offsets: Array) -> Array:
-    pieces = (values[start:stop] for start, stop in itertools.pairwise(offsets.tolist()))
+    bounds = offsets.tolist()
+    pieces = map(values.__getitem__, map(slice, bounds, bounds[1:]))
     return np.fromiter(pieces, object, len(offsets) - 1)
 
 

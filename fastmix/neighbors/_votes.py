@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmix._data.reductions import largest
 from fastmix._distance.groups import Groups
 from fastmix._distance.ragged import offsets_of, owners, ranges
 from fastmix._engine.memory import Array, read_only
@@ -71,17 +72,23 @@ def cast_ballots(
     return Ballots(n_queries, owner, found.indices, point_weights, sizes, is_own)
 
 
+def _count_distinct(numbers: Array) -> tuple[Array, Array]:
+    if largest(numbers) > 4 * len(numbers):
+        return np.unique(numbers, return_counts=True)
+    counts = np.bincount(numbers)  # far quicker than a sort
+    distinct = np.flatnonzero(counts)
+    return distinct, counts[distinct]
+
+
 class ClassCounts:
     """How many points of each class are in each group."""
 
     def __init__(self, labels: Array, n_classes: int, groups: Groups | None) -> None:
         self.n_classes, self.classes, self.starts = n_classes, labels, None
         if groups:
-            pairs, self.counts = np.unique(groups.of_row * n_classes + labels, return_counts=True)
-            self.classes, self.starts = (
-                pairs % n_classes,
-                offsets_of(np.bincount(pairs // n_classes)),
-            )
+            pairs, self.counts = _count_distinct(groups.of_row * n_classes + labels)
+            self.classes = pairs % n_classes
+            self.starts = offsets_of(np.bincount(pairs // n_classes))
 
     def shares(self, ballots: Ballots, own_labels: Array) -> Array:
         """Each class's share of each query's votes."""

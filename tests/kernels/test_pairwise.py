@@ -13,6 +13,12 @@ POWERS = {"euclidean": 1, "sqeuclidean": 2}
 METRICS = [*POWERS, "cosine"]
 
 
+@pytest.fixture(autouse=True, params=["differences if small", "dot products at any size"])
+def arithmetic(request, monkeypatch):
+    if request.param == "dot products at any size":
+        monkeypatch.setattr("fastmix._distance.pairwise._DIRECT_PRODUCTS", 0)
+
+
 @np.errstate(over="ignore")
 def assert_accurate(result, X, Y, metric="euclidean"):
     """Beyond the range of the result's dtype, the right values are inf and about 0."""
@@ -144,6 +150,23 @@ def test_out_is_filled_to_the_accuracy_of_its_dtype(layout, out_dtype, dtype, tm
         }[layout]
         assert pairwise_distances(X, Y, out=out) is out
         assert_accurate(out, X, Y)
+
+
+@pytest.mark.parametrize("metric", POWERS)
+def test_tiny_differences_are_not_taken_for_equal_rows(metric, dtype):
+    tiny = np.sqrt(np.finfo(dtype).tiny) * np.array([1e-3, 2e-3, 2e-3, 1e3, 0])
+    X = np.column_stack([np.ones(5), tiny]).astype(dtype)
+    assert_accurate(pairwise_distances(X, X.copy(), metric), X, X, metric)
+
+
+@pytest.mark.parametrize("n_features", [3, 50])
+def test_a_table_against_itself_over_several_blocks(n_features, dtype, monkeypatch, rng):
+    monkeypatch.setattr("fastmix._distance.pairwise._STREAMED_CELLS", 70 * n_features)
+    monkeypatch.setattr("fastmix._distance.pairwise._KEPT_CELLS", 150 * n_features)
+    X = rng.normal(size=(403, n_features)).astype(dtype)
+    result = pairwise_distances(X, out=np.full((403, 403), np.nan, dtype))
+    assert_accurate(result, X, X)
+    assert_array_equal(result, result.T)
 
 
 def test_float32_out_for_rows_beyond_its_range(rng):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 from fastmix import BayesianGaussianMixture, GaussianMixture
-from fastmix.mixture import _diagnosis
+from fastmix.mixture import _outliers
 from tests.helpers import (
     assert_nearly_always,
     assert_valid,
@@ -139,7 +139,7 @@ def test_heavy_tails_and_distant_clusters_are_no_outliers(rng, kind, n_rows):
 
 
 def test_an_ordinary_fit_does_not_search_the_rows_for_outliers(kind, monkeypatch):
-    monkeypatch.delattr(_diagnosis, "_tails")
+    monkeypatch.delattr(_outliers, "_tails")
     assert not warnings_of(unfitted(2, kind), blobs([[0, 0], [1e6, 1e6]], 300)[0] * [1, 1e4])
 
 

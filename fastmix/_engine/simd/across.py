@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from fastmix._engine.primitive import Emitter, primitive
-from fastmix._engine.simd.arithmetic import multiply_add, pick
+from fastmix._engine.simd.arithmetic import add, multiply_add, pick
 from fastmix._engine.simd.block import BlockType, convert, from_rows, rows_of, transposed
 from fastmix._engine.simd.memory import Place
 from fastmix._engine.target import VECTOR_BITS
@@ -84,7 +84,7 @@ def _row_totals(code: Emitter, rows: list[Any]) -> Any:
             pairs = [(rows[0], rows[0])]
         low = [lane for lane in range(count) if lane % segment < half]
         high = [lane + half for lane in low]
-        rows = [code.builder.fadd(code.shuffle(low, *p), code.shuffle(high, *p)) for p in pairs]
+        rows = [add(code, code.shuffle(low, *p), code.shuffle(high, *p)) for p in pairs]
         segment = half
     return code.join(rows + rows[-1:] * ((1 << (len(rows) - 1).bit_length()) - len(rows)))
 

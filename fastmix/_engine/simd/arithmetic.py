@@ -67,7 +67,8 @@ def _comparison(relation: str) -> Callable[..., Any]:
     return lambda code, x, y: compare(code, relation, x, y)
 
 
-_define_operator([operator.add, operator.iadd], _instruction("fadd", "add"))
+add = _instruction("fadd", "add")
+_define_operator([operator.add, operator.iadd], add)
 _define_operator([operator.sub, operator.isub], _instruction("fsub", "sub"))
 _define_operator([operator.mul, operator.imul], _instruction("fmul", "mul"))
 _define_operator([operator.truediv], _instruction("fdiv", "sdiv"))

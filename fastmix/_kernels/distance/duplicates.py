@@ -5,27 +5,41 @@ import numpy as np
 from fastmix._engine.jit import inline
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import cast, load, reinterpret, smallest
+from fastmix._engine.simd import Block, cast, fill, lane_numbers, load, reinterpret, total
 
 _DOUBLE = np.float64(0)
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXER = 0x5851F42D4C957F2D
+_LANES = 8
 
 
 @inline
-def _hash(X: Array, row: int) -> np.int64:
-    state = np.uint64(0)
-    for j in range(X.shape[1]):
-        bits = smallest(reinterpret(cast(load(X, (row, j), 1, 1), _DOUBLE) + 0.0))  # -0 becomes 0
-        state = (state ^ state >> np.uint64(32) ^ np.uint64(bits)) * _MIXER
-    return np.int64((state ^ state >> np.uint64(32)) * _MIXER >> np.uint64(24))
+def _mixed(state: Block, X: Array, row: int, j: int, count: int) -> Block:
+    bits = reinterpret(cast(load(X, (row, j), 1, count), _DOUBLE) + 0.0)  # -0 becomes 0
+    state = (state ^ bits) * _MIXER
+    return state ^ state >> 32
+
+
+@inline
+def _hash(X: Array, row: int, like: Array) -> int:
+    n_features, state = X.shape[1], fill(like, 0, 1, 1)
+    if n_features >= _LANES:
+        states = lane_numbers(fill(like, 0, 1, _LANES)) * _MIXER
+        for j in range(0, n_features - _LANES + 1, _LANES):
+            states = _mixed(states, X, row, j, _LANES)
+        state += total(states)
+    for j in range(n_features & -_LANES, n_features):
+        state = _mixed(state, X, row, j, 1)
+    return total(state * _MIXER) >> 24
 
 
 @inline
 def _are_equal(X: Array, row: int, other: int) -> bool:
-    for j in range(X.shape[1]):  # noqa: SIM110 (Numba has no generator expressions)
-        if X[row, j] != X[other, j]:
-            return False
-    return True
+    if X[row, 0] != X[other, 0]:
+        return False
+    n_different = 0  # counted to the end, which vectorises
+    for j in range(X.shape[1]):
+        n_different += X[np.uintp(row), j] != X[np.uintp(other), j]
+    return not n_different
 
 
 @kernel
@@ -36,7 +50,7 @@ def number_groups(part: Part, X: Array, table: Array, groups: Array) -> None:
     """
     n_groups, mask = 0, len(table) - 1
     for row in range(part.start, part.stop):
-        place = _hash(X, row) & mask
+        place = _hash(X, row, table) & mask
         while table[place] >= 0 and not _are_equal(X, row, table[place]):
             place = place + 1 & mask
         if table[place] < 0:

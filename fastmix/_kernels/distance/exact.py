@@ -7,12 +7,22 @@ import numpy as np
 from fastmix._engine.jit import inline
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import cast, fill, load, total
+from fastmix._engine.simd import cast, fill, line_length, load, prefetch, total
 
 _DOUBLE = np.float64(0)
 _INTERLEAVE = 8  # fixed, and without fused multiply-adds, so that every CPU gives the same bits
 _SMALLEST_SAFE_SUM = 2.0**-900
 _RESCALE = 2.0**600
+_FETCHED_LINES = 16  # of a longer row, the CPU foresees the rest
+
+
+@inline
+def fetch_row(X: Array, row: int) -> None:
+    """Start bringing a row into the cache."""
+    n_cells = min(X.shape[1], _FETCHED_LINES * line_length(X))
+    prefetch(X, (row, n_cells - 1))
+    for j in range(0, n_cells, line_length(X)):
+        prefetch(X, (row, j))
 
 
 @inline

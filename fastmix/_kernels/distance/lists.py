@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastmix._engine.jit import inline, stage
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
+from fastmix._engine.simd import fill, load, store, where
 
-_SHORT = 20  # up to here an insertion sort alone is fastest
+_SHORT = 32  # up to here, counting ranks is fastest
+_GAP_SPAN = 20  # the disorder that an insertion sort copes with
 
 
 class Neighbours(NamedTuple):
@@ -18,7 +22,7 @@ class Neighbours(NamedTuple):
 
 
 class Sorter(NamedTuple):
-    """Scratch for each worker, at least one longer than the longest list."""
+    """Scratch for each worker, at least 8 longer than the longest list."""
 
     distances: Array
     indices: Array
@@ -59,15 +63,36 @@ def _distribute(
     return fullest
 
 
+@inline
+def _sort_by_rank(
+    distances: Array, indices: Array, first: int, last: int, sorter: Sorter, worker: int
+) -> None:
+    """Count the neighbours that precede each one, which needs no branch."""
+    keys, ties, ranks = sorter.distances[worker], sorter.indices[worker], sorter.bucket_ends[worker]
+    count = last - first
+    for i in range(count):
+        keys[i], ties[i] = distances[np.uintp(first + i)], indices[np.uintp(first + i)]
+    for start in range(0, count, 8):
+        own_keys, own_ties = load(keys, (start,), 1, 8), load(ties, (start,), 1, 8)
+        places = fill(ranks, first, 1, 8)
+        for i in range(count):
+            precedes = (keys[i] < own_keys) | (keys[i] <= own_keys) & (ties[i] < own_ties)
+            places = where(precedes, places + 1, places)
+        store(ranks, (start,), places)
+    for i in range(count):
+        distances[np.uintp(ranks[i])], indices[np.uintp(ranks[i])] = keys[i], ties[i]
+
+
 @stage
 def sort_neighbours(
     distances: Array, indices: Array, first: int, last: int, sorter: Sorter, worker: int
 ) -> None:
-    """Order by (distance, index): buckets first, then a Shell sort for what they leave."""
-    disorder, gap = last - first, 1
-    if disorder > _SHORT:
-        disorder = _distribute(distances, indices, first, last, sorter, worker)
-    while _SHORT * gap < disorder:
+    """Order by (distance, index). Long lists go into buckets, and a Shell sort does the rest."""
+    if last - first <= _SHORT:
+        _sort_by_rank(distances, indices, first, last, sorter, worker)
+        return
+    disorder, gap = _distribute(distances, indices, first, last, sorter, worker), 1
+    while _GAP_SPAN * gap < disorder:
         gap = 3 * gap + 1
     while gap:
         for i in range(first + gap, last):

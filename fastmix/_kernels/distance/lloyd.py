@@ -18,7 +18,7 @@ from fastmix._kernels.distance.nearest_centre import (
     Scratch,
     add_differences,
     distance_to,
-    fetch_row,
+    fetch,
     find_nearest,
 )
 from fastmix._kernels.distance.screen import PANEL, Frame
@@ -120,7 +120,7 @@ def reassign(
         else:
             while expired:
                 row, expired = start + lowest_bit(expired), expired & expired - 1
-                fetch_row(centres, X, row)
+                fetch(centres, X, row)
                 waiting[n_waiting], n_waiting = row, n_waiting + 1
             if n_waiting < PANEL and count > 0:
                 continue
@@ -136,7 +136,7 @@ def reassign(
         changed, n_moves = changed + n_moves, 0
         while moved:
             lane, moved = lowest_bit(moved), moved & moved - 1
-            fetch_row(centres, X, rows[lane])
+            fetch(centres, X, rows[lane])
             moves[n_moves, 0], moves[n_moves, 1], n_moves = rows[lane], winners[lane], n_moves + 1
     n_changed[part.number] = changed
 

@@ -13,22 +13,19 @@ from fastmix._engine.simd import (
     fma,
     gather,
     lane_bits,
-    line_length,
     load,
     lowest_bit,
     maximum,
     minimum,
-    prefetch,
     spread,
     sqrt,
     store,
     where,
 )
 from fastmix._engine.target import BLOCK
-from fastmix._kernels.distance.exact import exact_distance
+from fastmix._kernels.distance.exact import exact_distance, fetch_row
 from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Frame, Probes, pack_panel, screen
 
-_FETCHED_LINES = 16  # of a longer row, the CPU foresees the rest
 SLIGHTLY_MORE, SLIGHTLY_LESS = 1 + 2.0**-20, 1 - 2.0**-20
 
 
@@ -80,16 +77,13 @@ def add_differences(
 
 
 @polymorphic
-def fetch_row(centres: Any, X: Any, row: int) -> None:
+def fetch(centres: Any, X: Any, row: int) -> None:
     """Start bringing a row into the cache."""
 
 
-@fetch_row.register(Centres)
-def _fetch_row(centres: Centres, X: Array, row: int) -> None:
-    n_cells = min(X.shape[1], _FETCHED_LINES * line_length(X))
-    prefetch(X, (row, n_cells - 1))
-    for j in range(0, n_cells, line_length(X)):
-        prefetch(X, (row, j))
+@fetch.register(Centres)
+def _fetch(centres: Centres, X: Array, row: int) -> None:
+    fetch_row(X, row)
 
 
 @distance_to.register(Centres)
@@ -157,7 +151,7 @@ def _find_nearest(
     per_block = PANEL * BLOCK // len(centres.exact) + 1 if is_doubtful else 0
     for c in range(0, len(centres.exact), BLOCK):
         for lane in range(c // BLOCK * per_block, min((c // BLOCK + 1) * per_block, PANEL)):
-            fetch_row(centres, X, work.rows[worker, lane])
+            fetch_row(X, work.rows[worker, lane])
         centre_floors = spread(probes.terms, (FLOOR, c), BLOCK)
         store(floors, (c, 0), screen(panels, place, probes, c, centre_floors))
     winners, lowest, second = _two_lowest(floors, len(centres.exact), work.winners)

@@ -39,6 +39,7 @@ from fastmix._engine.simd import (
 )
 from fastmix._engine.target import BLOCK
 from fastmix._kernels.tile import list_rows, load_tile
+from fastmix._kernels.transpose import write_transposed
 
 PANEL = strip_lanes(np.float32)
 
@@ -205,16 +206,17 @@ def pack_as_probes(
     part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, panels: Any, probes: Probes
 ) -> None:
     """Encode X through one scratch panel for each worker."""
-    worker, depth = part.worker, probes.codes.shape[1]
+    worker, codes, depth = part.worker, panels.codes[part.worker], probes.codes.shape[1]
     for start in range(part.start, part.stop, PANEL):
         list_rows(start, len(X) - start, np.intp(PANEL), rows[worker])
         pack_panel(X, rows[worker], frame, tiles[worker], panels, worker)
-        for lane in range(min(PANEL, part.stop - start)):
-            for j in range(depth):
-                code = load(panels.codes, (worker, j, lane), 1, 1)
-                store(probes.codes, (start + lane, j), _as_probe(panels, code))
-            for term in range(3):
-                probes.terms[term, start + lane] = panels.terms[worker, term, lane]
+        count, zero = min(PANEL, part.stop - start), np.intp(0)
+        for j in range(depth):
+            store(codes, (j, 0), _as_probe(panels, load(codes, (j, 0), 1, PANEL)))
+        write_transposed(codes, zero, (count, depth), zero, probes.codes, (start, zero))
+        for term in range(3):
+            for lane in range(count):
+                probes.terms[term, np.uintp(start + lane)] = panels.terms[worker, term, lane]
 
 
 @polymorphic

@@ -5,21 +5,46 @@ is the limit, so exact distances can wait until the end, when few candidates are
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._engine.jit import inline, stage
+from fastmix._engine.jit import inline, polymorphic, stage
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, load, maximum, minimum, shift_in, store
+from fastmix._engine.simd import fill, load, maximum, minimum, shift_in, smallest, store, where
 from fastmix._engine.target import VECTOR_BITS
-from fastmix._kernels.distance.exact import exact_distance
+from fastmix._kernels.distance.exact import exact_distance, fetch_row
 from fastmix._kernels.distance.lists import Sorter, sort_neighbours
 
 _VECTOR = VECTOR_BITS // 32
 # Keeping more ceilings in order costs more than it saves: exact distances then set the limit.
 MAX_CEILINGS = 1024
 GAVE_UP = -1
+_FETCHED_AHEAD = 2  # candidates
+
+
+class Points(NamedTuple):
+    rows: Array
+
+
+@polymorphic
+def measure(points: Any, candidate: int, queries: Array, q: int, worker: int) -> Any:
+    """A candidate's exact distance from a query, and its index."""
+
+
+@polymorphic
+def fetch(points: Any, candidate: int) -> None:
+    """Start bringing a candidate into the cache."""
+
+
+@fetch.register(Points)
+def _fetch(points: Points, candidate: int) -> None:
+    fetch_row(points.rows, candidate)
+
+
+@measure.register(Points)
+def _measure(points: Points, candidate: int, queries: Array, q: int, worker: int) -> Any:
+    return exact_distance(queries, q, points.rows, candidate), candidate
 
 
 class Search(NamedTuple):
@@ -30,7 +55,7 @@ class Search(NamedTuple):
     """
 
     queries: Array
-    points: Array
+    n_points: int
     scale: float  # floors, ceilings and limits are squares of distances times this
     k: int  # 0 for a radius search
     radii: Array
@@ -72,11 +97,22 @@ def begin(search: Search, q: int, lists: Shortlists, slot: int, base: float) -> 
 
 
 @inline
+def guess_limit(search: Search, lists: Shortlists, slot: int, ceilings: Array, count: int) -> None:
+    """Before a query's first points, set its limit to their k-th ceiling, so that few get in."""
+    if lists.limits[slot] == math.inf and 0 < search.k <= 3 * count // 4:
+        own = load(ceilings, (0,), 1, count)
+        n_lower = fill(ceilings, 0.0, 1, count)
+        for i in range(count):
+            n_lower = where(own > ceilings[i], n_lower + 1.0, n_lower)
+        lists.limits[slot] = -smallest(where(n_lower < search.k, own * -1.0, math.inf))
+
+
+@inline
 def admit(lists: Shortlists, slot: int, point: int, floor: float, ceiling: float) -> None:
     """The caller sees to it that there is room, and calls `tighten` after a batch."""
-    size = lists.sizes[slot]
-    lists.floors[slot, size], lists.candidates[slot, size] = floor, point
-    lists.sizes[slot] = size + 1
+    place, size = np.uintp(slot), np.uintp(lists.sizes[slot])
+    lists.floors[place, size], lists.candidates[place, size] = floor, point
+    lists.sizes[place] += 1
     lower = fill(lists.ceilings, -math.inf, 1, _VECTOR)
     for i in range(0, lists.ceilings.shape[1], _VECTOR):  # an insertion without branches
         old = load(lists.ceilings, (slot, i), 1, _VECTOR)
@@ -96,53 +132,80 @@ def _drop_beyond_limit(lists: Shortlists, slot: int) -> int:
 
 
 @stage
-def _settle(search: Search, q: int, lists: Shortlists, slot: int, worker: int) -> None:
-    """Measure the slot's candidates exactly, and merge them into the query's neighbours."""
+def _measure_last(
+    search: Search, points: Any, q: int, lists: Shortlists, slot: int, worker: int, n_taken: int
+) -> None:
+    """Take the slot's last candidates, and merge them into the query's neighbours."""
     distances, indices = lists.exact_distances[worker], lists.exact_indices[worker]
     first, count, k, n_new = search.offsets[q], search.counts[q], search.k, 0
-    reach = (
-        search.radii[q] if not k else search.distances[first + k - 1] if count == k else math.inf
-    )
-    for i in range(lists.sizes[slot]):
-        point = lists.candidates[slot, i]
-        distance = exact_distance(search.queries, q, search.points, point)
+    reach = math.inf if k else search.radii[q]
+    if 0 < k == count:
+        reach = search.distances[first + k - 1]
+    end, candidates = lists.sizes[slot], lists.candidates[slot]
+    for i in range(end - n_taken, end):
+        fetch(points, candidates[min(i + _FETCHED_AHEAD, end - 1)])
+        distance, point = measure(points, candidates[i], search.queries, q, worker)
         distances[n_new], indices[n_new] = distance, point
         n_new += distance <= reach
-    lists.costs[slot] += (lists.sizes[slot] - n_new * (not k)) * (search.points.shape[1] // 2 + 60)
-    lists.sizes[slot] = 0
+    lists.costs[slot] += (n_taken - n_new * (not k)) * (search.queries.shape[1] // 2 + 60)
+    lists.sizes[slot] -= n_taken
     if k:
         for i in range(count):
-            distances[n_new + i], indices[n_new + i] = (
-                search.distances[first + i],
-                search.indices[first + i],
-            )
+            distances[n_new + i] = search.distances[first + i]
+            indices[n_new + i] = search.indices[first + i]
         sort_neighbours(distances, indices, np.intp(0), n_new + count, lists.sorter, worker)
         count, n_new = 0, min(k, n_new + count)
         if n_new == k:
             limit = _limit_for(distances[k - 1], search.scale, lists.bases[slot])
             lists.limits[slot] = min(lists.limits[slot], limit)
     for i in range(min(n_new, search.offsets[q + 1] - first - count)):
-        search.distances[first + count + i], search.indices[first + count + i] = (
-            distances[i],
-            indices[i],
-        )
+        place = np.uintp(first + count + i)
+        search.distances[place], search.indices[place] = distances[i], indices[i]
     search.counts[q] = count + n_new
 
 
 @inline
-def tighten(search: Search, q: int, lists: Shortlists, slot: int, worker: int, batch: int) -> None:
+def _likeliest_last(lists: Shortlists, slot: int) -> int:
+    """Move the candidates whose ceilings seem to be within the limit to the end. Counts them."""
+    floors, candidates, end = lists.floors[slot], lists.candidates[slot], lists.sizes[slot]
+    lowest = floors[0]
+    for i in range(end):
+        lowest = min(lowest, floors[i])
+    likely, start = lists.limits[slot] - 0.8 * (lists.ceilings[slot, 0] - lowest), end
+    for i in range(end - 1, -1, -1):
+        if floors[i] <= likely:
+            start -= 1
+            floors[i], floors[start] = floors[start], floors[i]
+            candidates[i], candidates[start] = candidates[start], candidates[i]
+    return end - start
+
+
+@stage
+def _settle(search: Search, points: Any, q: int, lists: Shortlists, slot: int, worker: int) -> None:
+    """Empty the slot. Exact distances to the likeliest can rule many of the others out."""
+    is_crowded = 0 < search.k <= MAX_CEILINGS and lists.sizes[slot] > 2 * search.k + 4
+    if is_crowded:
+        _measure_last(search, points, q, lists, slot, worker, _likeliest_last(lists, slot))
+        _drop_beyond_limit(lists, slot)
+    _measure_last(search, points, q, lists, slot, worker, lists.sizes[slot])
+
+
+@inline
+def tighten(
+    search: Search, points: Any, q: int, lists: Shortlists, slot: int, worker: int, batch: int
+) -> None:
     """Lower the limit after some admissions, and make room for `batch` more."""
     if 0 < search.k <= MAX_CEILINGS:
         lists.limits[slot] = min(lists.limits[slot], lists.ceilings[slot, search.k - 1])
     room = lists.floors.shape[1] - batch
     if lists.sizes[slot] > room and _drop_beyond_limit(lists, slot) > room // 2:
-        _settle(search, q, lists, slot, worker)
+        _settle(search, points, q, lists, slot, worker)
     if lists.costs[slot] > search.budget:
         lists.limits[slot], search.counts[q] = -math.inf, GAVE_UP
 
 
 @inline
-def finish(search: Search, q: int, lists: Shortlists, slot: int, worker: int) -> None:
+def finish(search: Search, points: Any, q: int, lists: Shortlists, slot: int, worker: int) -> None:
     if search.counts[q] != GAVE_UP:
         _drop_beyond_limit(lists, slot)
-        _settle(search, q, lists, slot, worker)
+        _settle(search, points, q, lists, slot, worker)

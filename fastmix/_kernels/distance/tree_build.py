@@ -7,75 +7,109 @@ import numpy as np
 from fastmix._engine.jit import inline
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, load, smallest, total
+from fastmix._engine.simd import (
+    cast,
+    fill,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    shift_in,
+    smallest,
+    store,
+    total,
+    where,
+)
 from fastmix._kernels.tile import load_tile
 
 LEAF, FAN = 32, 16  # points in a leaf, and children of a node
 
-_SAMPLED_ROWS = 16
+_SAMPLED_ROWS, _PIVOT_SAMPLES = 16, 8
+_DOUBLE, _MAGNITUDE = np.float64(0), 2**63 - 1
 
 
 @inline
-def _widest_feature(X: Array, order: Array, first: int, last: int) -> int:
+def _widest_feature(X: Array, order: Array, first: int, last: int, row_mask: int) -> int:
     """By mean absolute difference within a small sample, which one outlier cannot dominate."""
     step, widest, most = max(1, (last - first) // _SAMPLED_ROWS), 0, -1.0
+    n_steps = (last - first - 1) // step
     for j in range(X.shape[1]):
-        width = 0.0
-        for i in range(first + step, last, step):
-            width += abs(np.float64(X[order[i], j]) - X[order[i - step], j])
+        width, previous = 0.0, np.float64(X[order[first] & row_mask, j])
+        for i in range(1, n_steps + 1):
+            value = np.float64(X[order[np.uintp(first + i * step)] & row_mask, j])
+            width, previous = width + abs(value - previous), value
         if width > most:
             widest, most = j, width
     return widest
 
 
 @inline
-def _partition(
-    keys: Array, order: Array, first: int, last: int, pivot: float, ties_first: bool
-) -> Any:
-    """Move the keys below the pivot to the front, without branching, and return where they end."""
+def _attach_keys(X: Array, order: Array, first: int, last: int, row_mask: int) -> None:
+    """Above each row number, put bits that sort as its widest feature does."""
+    feature = _widest_feature(X, order, first, last, row_mask)
+    # Measured from one of the rows, nearby values differ in their leading bits.
+    reference = np.float64(X[order[first] & row_mask, feature])
+    for i in range(np.uintp(first), np.uintp(last)):
+        row = order[i] & row_mask
+        bits = reinterpret(cast(load(X, (row, feature), 1, 1), _DOUBLE) - reference)
+        store(order, (i,), (bits ^ (bits >> 63 & _MAGNITUDE)) & ~row_mask | row)
+
+
+@inline
+def _partition(words: Array, first: int, last: int, pivot: int) -> Any:
+    """Move the words below the pivot to the front, without branching, and return where they end."""
     end = np.uintp(first)
     for i in range(np.uintp(first), np.uintp(last)):
-        key, row = keys[i], order[i]
-        keys[i], order[i] = keys[end], order[end]
-        keys[end], order[end] = key, row
-        end += np.uintp(key <= pivot if ties_first else key < pivot)
+        word = words[i]
+        words[i] = words[end]
+        words[end] = word
+        end += np.uintp(word < pivot)
     return np.intp(end)
 
 
 @inline
-def _select(keys: Array, order: Array, first: int, last: int, middle: int) -> None:
-    """Rearrange until no key before `middle` is above any from `middle` on."""
+def _pivot(words: Array, first: int, last: int, middle: int, state: np.uint64) -> int:
+    """A word likely to lie a little past `middle`, seen from the nearer end. Never the lowest."""
+    size = last - first
+    count = _PIVOT_SAMPLES if size > 16 * _PIVOT_SAMPLES else min(size, 3)
+    lowest = fill(words, -_MAGNITUDE - 1, 1, _PIVOT_SAMPLES)
+    samples, stretch = fill(words, _MAGNITUDE, 1, _PIVOT_SAMPLES), size // count
+    for i in range(count):  # at pseudo-random places, so that no input order is slow
+        place = np.int64(state >> np.uint64(6 * i) & np.uint64(0xFFFF)) * stretch >> 16
+        word = words[np.uintp(first + i * stretch + place)]
+        samples = maximum(shift_in(lowest, samples), minimum(samples, word))
+    rank = max(
+        1, min((middle - first) * (count - 1) // size + (2 * (middle - first) < size), count - 1)
+    )
+    return smallest(where(lane_numbers(samples) < rank, _MAGNITUDE, samples))
+
+
+@inline
+def _select(words: Array, first: int, last: int, middle: int) -> None:
+    """Rearrange distinct words until none before `middle` is above any from `middle` on."""
     state = np.uint64(last)
     while first < middle < last:
-        # The median of three keys at pseudo-random places, so that no input order is slow.
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        size, places = last - first, np.int64(state >> np.uint64(4))
-        a = keys[first + ((places & 0xFFFFF) * size >> 20)]
-        b = keys[first + ((places >> 20 & 0xFFFFF) * size >> 20)]
-        c = keys[first + ((places >> 40) * size >> 20)]
-        pivot = max(min(a, b), min(max(a, b), c))
-        end = _partition(keys, order, first, last, pivot, False)
-        if end == first:
-            end = _partition(keys, order, first, last, pivot, True)
-            if end >= middle or end == first:  # the middle lies among equal keys, or NaN
-                return
+        end = _partition(words, first, last, _pivot(words, first, last, middle, state))
         first, last = (end, last) if end <= middle else (first, end)
 
 
 @kernel
 def split_nodes(
-    part: Part, X: Array, size: int, final_size: int, order: Array, keys: Array
+    part: Part, X: Array, size: int, final_size: int, row_mask: int, order: Array
 ) -> None:
-    """Halve runs of `size` rows at their medians, again and again, into runs of `final_size`."""
+    """Halve runs of `size` rows at their medians, again and again, into runs of `final_size`.
+
+    `order` holds row numbers under `row_mask`. The higher bits are scratch.
+    """
     for node in range(part.start, part.stop):
         start, stop, run = node * size, min((node + 1) * size, len(order)), size
         while run > final_size:
             for first in range(start, stop - run // 2, run):
                 last = min(first + run, stop)
-                feature = _widest_feature(X, order, first, last)
-                for i in range(np.uintp(first), np.uintp(last)):
-                    keys[i] = X[np.uintp(order[i]), np.uintp(feature)]
-                _select(keys, order, first, last, first + run // 2)
+                _attach_keys(X, order, first, last, row_mask)
+                _select(order, first, last, first + run // 2)
             run //= 2
 
 

@@ -1,6 +1,6 @@
 """Search in a tree whose nodes measure all their children's boxes at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,25 +9,37 @@ from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
     Block,
+    by_precision,
     cast,
     fill,
+    first_bits,
     fma,
     lane_bits,
     lane_numbers,
+    line_length,
     load,
     lowest_bit,
     maximum,
+    prefetch,
     reinterpret,
     smallest,
     store,
     where,
 )
-from fastmix._kernels.distance.shortlist import Search, Shortlists, admit, begin, finish, tighten
+from fastmix._kernels.distance.exact import exact_distance
+from fastmix._kernels.distance.shortlist import (
+    Search,
+    Shortlists,
+    admit,
+    begin,
+    finish,
+    guess_limit,
+    measure,
+    tighten,
+)
 from fastmix._kernels.distance.tree_build import FAN, LEAF
 
-_DOUBLE, _SINGLE = np.float64(0), np.float32(0)
-# Sums of squares in float64, rounded to float32, are within these factors of the truth.
-_ROUND_DOWN, _ROUND_UP, _UNDERFLOW = 1 - 2.0**-22, 1 + 2.0**-20, 2.0**-110
+_SINGLE, _UNDERFLOW = np.float32(0), 2.0**-110
 _VISITED = 0x7FFFFFFF  # the bits of a NaN, so it is within no limit
 
 
@@ -36,6 +48,16 @@ class Tree(NamedTuple):
     leaves: Array  # (leaves, features, LEAF)
     boxes: Array  # (nodes, features, low and high, FAN), with NaN for a missing child
     level_starts: Array  # in `boxes`. Level 0 holds the leaves' boxes, and the last is the root
+    spare_rows: Array  # scratch, one for each worker
+
+
+@measure.register(Tree)
+def _measure(tree: Tree, candidate: int, queries: Array, q: int, worker: int) -> Any:
+    """From the leaf, which is in cache, unlike the point's own row."""
+    leaf, lane = divmod(np.uintp(candidate), np.uintp(LEAF))
+    for j in range(queries.shape[1]):
+        tree.spare_rows[worker, 0, j] = tree.leaves[leaf, j, lane]
+    return exact_distance(queries, q, tree.spare_rows[worker], np.intp(0)), tree.order[candidate]
 
 
 class Trail(NamedTuple):
@@ -43,41 +65,77 @@ class Trail(NamedTuple):
 
     nodes: Array
     keys: Array  # each unvisited child's floor, with its number in the lowest bits
-    leaf_floors: Array
+    bounds: Array  # one leaf's floors and ceilings
+
+
+@inline
+def _slack(queries: Array) -> float:
+    """A sum of squares in their dtype, rounded to float32, is within this share of the truth."""
+    return by_precision(queries, queries.shape[1] + 4, 2) * 2.0**-23
+
+
+@inline
+def _as_floors(squares: Block, search: Search) -> Block:
+    return cast(squares * (search.scale * search.scale * (1 - _slack(search.queries))), _SINGLE)
 
 
 @inline
 def _child_keys(tree: Tree, node: int, search: Search, q: int) -> Block:
-    squares = fill(_DOUBLE, 0.0, 1, FAN)
+    squares = fill(search.queries, 0.0, 1, FAN)
     for j in range(tree.boxes.shape[1]):
-        low = cast(load(tree.boxes, (node, j, 0, 0), 1, FAN), _DOUBLE)
-        high = cast(load(tree.boxes, (node, j, 1, 0), 1, FAN), _DOUBLE)
-        value = cast(load(search.queries, (q, j), 1, 1), _DOUBLE)
+        low = cast(load(tree.boxes, (node, j, 0, 0), 1, FAN), squares)
+        high = cast(load(tree.boxes, (node, j, 1, 0), 1, FAN), squares)
+        value = load(search.queries, (q, j), 1, 1)
         gaps = maximum(0.0, maximum(low - value, value - high))
         squares = fma(gaps, gaps, squares)
-    bits = reinterpret(cast(squares * (search.scale * search.scale * _ROUND_DOWN), _SINGLE))
+    bits = reinterpret(_as_floors(squares, search))
     return bits & _VISITED - (FAN - 1) | lane_numbers(bits)
 
 
 @inline
 def _scan_leaf(
-    tree: Tree, leaf: int, search: Search, q: int, lists: Shortlists, slot: int, floors: Array
+    tree: Tree,
+    leaf: int,
+    search: Search,
+    q: int,
+    lists: Shortlists,
+    slot: int,
+    worker: int,
+    bounds: Array,
 ) -> None:
-    squares = fill(_DOUBLE, 0.0, 1, LEAF)
+    squares = fill(search.queries, 0.0, 1, LEAF)
     for j in range(tree.leaves.shape[1]):
-        value = cast(load(search.queries, (q, j), 1, 1), _DOUBLE)
-        differences = cast(load(tree.leaves, (leaf, j, 0), 1, LEAF), _DOUBLE) - value
+        points = cast(load(tree.leaves, (leaf, j, 0), 1, LEAF), squares)
+        differences = points - load(search.queries, (q, j), 1, 1)
         squares = fma(differences, differences, squares)
-    rounded = cast(squares * (search.scale * search.scale * _ROUND_DOWN), _SINGLE)
-    store(floors, (0,), rounded)
-    n_real = min(LEAF, len(search.points) - leaf * LEAF)
-    hits = lane_bits(rounded <= lists.limits[slot]) & (1 << n_real) - 1
-    while hits:
-        lane = lowest_bit(hits)
-        hits &= hits - 1
-        ceiling = floors[lane] * _ROUND_UP + _UNDERFLOW
-        admit(lists, slot, tree.order[leaf * LEAF + lane], floors[lane], ceiling)
+    floors, n_real = _as_floors(squares, search), min(LEAF, search.n_points - leaf * LEAF)
     lists.costs[slot] += LEAF // 2 * tree.leaves.shape[1] + 60
+    if not lane_bits(floors <= lists.limits[slot]) and lists.costs[slot] <= search.budget:
+        return
+    store(bounds, (0, 0), floors)
+    store(bounds, (1, 0), fma(floors, 1 + 4 * _slack(search.queries), _UNDERFLOW))
+    if n_real == LEAF:
+        guess_limit(search, lists, slot, bounds[1], LEAF)
+    hits = lane_bits(floors <= lists.limits[slot]) & first_bits(n_real)
+    for lane in range(0, LEAF, line_length(tree.order)):
+        prefetch(tree.order, (leaf * LEAF + lane,))
+    while hits:
+        lane, hits = lowest_bit(hits), hits & hits - 1
+        admit(lists, slot, leaf * LEAF + lane, bounds[0, lane], bounds[1, lane])
+    tighten(search, tree, q, lists, slot, worker, LEAF)
+
+
+@inline
+def _fetch_ahead(search: Search, query_order: Array, i: int) -> None:
+    """Queries come in spatial order, so their rows and results lie all over memory."""
+    if i + 2 < len(query_order):
+        prefetch(search.queries, (query_order[i + 2], 0))
+        prefetch(search.offsets, (query_order[i + 2],))
+        prefetch(search.counts, (query_order[i + 2],))
+        first = search.offsets[query_order[i + 1]]
+        for place in (first, first + 8):
+            prefetch(search.distances, (place,))
+            prefetch(search.indices, (place,))
 
 
 @kernel
@@ -88,7 +146,9 @@ def search_tree(
     worker, root = part.worker, len(tree.level_starts) - 1
     slot = worker * (len(lists.limits) // len(path.nodes))
     nodes, keys = path.nodes[worker], path.keys[worker]
-    for q in query_order[part.start : part.stop]:
+    for i in range(part.start, part.stop):
+        q = query_order[i]
+        _fetch_ahead(search, query_order, i)
         begin(search, q, lists, slot, 0.0)
         level, nodes[root] = root, 0
         store(keys, (root, 0), _child_keys(tree, tree.level_starts[root], search, q))
@@ -107,6 +167,5 @@ def search_tree(
                     keys, (level, 0), _child_keys(tree, tree.level_starts[level] + child, search, q)
                 )
             else:
-                _scan_leaf(tree, child, search, q, lists, slot, path.leaf_floors[worker])
-                tighten(search, q, lists, slot, worker, LEAF)
-        finish(search, q, lists, slot, worker)
+                _scan_leaf(tree, child, search, q, lists, slot, worker, path.bounds[worker])
+        finish(search, tree, q, lists, slot, worker)

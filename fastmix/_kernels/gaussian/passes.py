@@ -20,7 +20,7 @@ from fastmix._kernels.gaussian.responsibility import (
 from fastmix._kernels.gaussian.scatter import add_moments
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
 from fastmix._kernels.tile import list_rows, load_tile, load_tile_by_column, whole_strips
-from fastmix._kernels.transpose import write_rows
+from fastmix._kernels.transpose import write_transposed
 
 
 class Input(NamedTuple):
@@ -139,6 +139,7 @@ def evaluate(
             for t in range(n_rows if len(out.labels) else 0):
                 out.labels[start + t] = labels[t]
         if len(out.by_component):
-            addend = 0.0 if len(out.scores) else shift
-            write_rows(resp, np.intp(0), n_rows, addend, out.by_component, start)
+            addend, zero = 0.0 if len(out.scores) else shift, np.intp(0)
+            shape = n_rows, n_components
+            write_transposed(resp, zero, shape, addend, out.by_component, (start, zero))
     alarms[part.number] = alarm
