@@ -30,11 +30,12 @@ Search = Callable[[np.ndarray], Any]  # queries to distances and indices
 Build = Callable[[Case, np.ndarray], Search]  # indexes the points
 
 INTEGER_DOT = any(map(get_host_cpu_features().get, ("avx512vnni", "avxvnni", "dotprod")))
+WITHOUT_INTEGER_DOT = (2.5, 1.5)
 NEAREST = "neighbors.NearestNeighbors"
 
 
 def headline(n: int, d: int, queries: int, ratio: tuple[float, float]) -> Case:
-    ratio = ratio if INTEGER_DOT or d < 32 else (2.5, 1.5)
+    ratio = ratio if INTEGER_DOT or d < 32 else WITHOUT_INTEGER_DOT
     return Case(n, d, 10, queries=queries, targets=(Target(FASTEST_PEER, ratio),))
 
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from benchmarks.environment import fair_variables
 from benchmarks.families import FAMILIES
 from benchmarks.report import chart, page
 from benchmarks.report.results import ROOT, Results, measure
@@ -24,7 +25,9 @@ def main() -> None:
     failed = [
         contender
         for contender in ([] if args.render_only else args.contender or contenders)
-        if not measure(contender, args.family or list(FAMILIES), args.budget, args.results)
+        if not measure(
+            contender, args.family or list(FAMILIES), args.budget, args.results, fair_variables()
+        )
     ]
     results = Results(args.results)
     if not results.runs:

@@ -9,14 +9,20 @@ from typing import NamedTuple
 
 import pytest
 
-from benchmarks.environment import fair_variables
 from benchmarks.families import FAMILIES
 from benchmarks.table import Case, Notes, Task
 
 ROOT = Path(__file__).parents[2]
 
 
-def measure(contender: str, families: list[str], budget: float, folder: Path) -> bool:
+def measure(
+    contender: str,
+    families: list[str],
+    budget: float,
+    folder: Path,
+    variables: dict[str, str],
+    selection: str = "",
+) -> bool:
     """Run one contender in its own process and replace its saved results. False if any failed."""
     families = [
         family
@@ -31,7 +37,8 @@ def measure(contender: str, families: list[str], budget: float, folder: Path) ->
         command = [sys.executable, "-m", "pytest", "benchmarks", "--full", "-q", "--tb=short"]
         command += ["--benchmark-quiet", f"--benchmark-json={output}", f"--budget={budget}"]
         command += [f"--contender={contender}", *(f"--family={family}" for family in families)]
-        status = subprocess.run(command, cwd=ROOT, env=fair_variables()).returncode
+        command += ["-k", selection]
+        status = subprocess.run(command, cwd=ROOT, env=variables).returncode
         # The file is empty if the contender is not installed or its process died.
         run = json.loads((output.exists() and output.read_text()) or '{"benchmarks": []}')
     folder.mkdir(parents=True, exist_ok=True)

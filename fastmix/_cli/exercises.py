@@ -66,7 +66,7 @@ def _sparse_kmeans(dtype: type) -> None:
 
 
 def _neighbours(algorithm: str, n_features: int, dtype: type) -> None:
-    # Enough points for the byte screen, and for a tree that sorts its queries.
+    # Enough points for the integer screen, and for a tree that sorts its queries.
     points = _noise(50_000, n_features, dtype)
     model = NearestNeighbors(algorithm=algorithm).fit(points)
     for query_dtype in _DTYPES:
@@ -105,7 +105,7 @@ EXERCISES: dict[str, Callable[[type], None]] = {
     "mixtures, missing values": _missing_values,
     "neighbours, tree": partial(_neighbours, "kd_tree", 8),
     "neighbours, float screen": partial(_neighbours, "brute", 8),
-    "neighbours, byte screen": partial(_neighbours, "brute", 16),
+    "neighbours, integer screen": partial(_neighbours, "brute", 16),
     "votes, repeated rows and cosine": _votes,
 }
 

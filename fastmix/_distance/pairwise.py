@@ -11,7 +11,7 @@ from fastmix._data.reductions import any_of, largest, least
 from fastmix._data.sources import evenly_spaced
 from fastmix._distance.packing import choose_frame
 from fastmix._engine.memory import Array, aligned_empty, aligned_zeros, reused, strip_lanes
-from fastmix._engine.target import BLOCK, STRIP
+from fastmix._engine.target import STRIP
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.pairwise import CHUNK, Operand, Recipe, fill_distances, pack_operand
 from fastmix._kernels.distance.screen import Frame
@@ -31,7 +31,7 @@ _LAUNCH_CYCLES = 2e9
 @reused
 def _scratch(n_workers: int, dtype: np.dtype) -> tuple[Array, Array]:
     width = strip_lanes(dtype)
-    patches = aligned_zeros((n_workers, round_up(width, BLOCK), width), dtype)
+    patches = aligned_zeros((n_workers, width, width), dtype)
     return aligned_zeros((n_workers, width), np.int64), patches
 
 

@@ -15,18 +15,19 @@ from fastmix._distance.engines import BruteForce, TreeSearch
 from fastmix._distance.packing import choose_frame
 from fastmix._distance.ragged import empty_neighbours, in_order, move, offsets_of
 from fastmix._engine.memory import Array, read_only
-from fastmix._engine.target import HAS_BYTE_DOT, STRIP
+from fastmix._engine.target import HAS_BYTE_DOT, HAS_SHORT_DOT, STRIP
 from fastmix._kernels.distance.lists import Neighbours
-from fastmix._kernels.distance.screen import PANEL, BytePanels, FloatPanels
+from fastmix._kernels.distance.screen import PANEL, BytePanels, FloatPanels, ShortPanels
 from fastmix._kernels.distance.shortlist import GAVE_UP, Search
 
 _BUILDERS: dict[str, Callable[..., BruteForce | TreeSearch]] = {
     "bytes": functools.partial(BruteForce, kind=BytePanels),
+    "shorts": functools.partial(BruteForce, kind=ShortPanels),
     "floats": functools.partial(BruteForce, kind=FloatPanels),
     "tree": TreeSearch,
 }
 _TREE_ALWAYS, _TREE_FIRST = 8, 16  # features
-_BYTE_FEATURES = range(12, 1 << 16)  # fewer gain nothing, and more could overflow int32
+_INTEGER_FEATURES = range(12, 1 << 16)  # fewer gain nothing, and more could overflow int32
 _FEW_POINTS = 2048
 _PILOT_QUERIES = 48
 _LAUNCH_CYCLES = 2e9
@@ -42,12 +43,14 @@ def _engine_order(algorithm: str, n_points: int, n_features: int) -> list[str]:
         return ["tree"]
     if n_points < _FEW_POINTS:
         return ["floats"]
-    screens = ["bytes"] * (HAS_BYTE_DOT and n_features in _BYTE_FEATURES)
+    screens = []
+    if HAS_SHORT_DOT and n_features in _INTEGER_FEATURES:
+        screens = ["bytes" if HAS_BYTE_DOT else "shorts"]
     if algorithm == "brute":
         return [*screens, "floats"]
     if n_features <= _TREE_FIRST:
         return ["tree", *screens, "floats", "tree"]
-    # Bytes fail where neighbours are close for the data's extent, which is where trees do well.
+    # Integers fail where neighbours are close for the data's extent, which is where trees do well.
     return [*screens, *["tree"] * len(screens), "floats", "tree"]
 
 
@@ -77,9 +80,7 @@ class EuclideanSearch:
         if step == len(self.order) - 1:
             return math.inf
         n_points, n_features = self.points.shape
-        depth = {"bytes": n_features / 4, "floats": n_features, "tree": n_features}[
-            self.order[step + 1]
-        ]
+        depth = n_features / {"bytes": 4, "shorts": 2}.get(self.order[step + 1], 1)
         unavoidable = k * (n_features + 120 * math.log(n_points)) + 4000
         return unavoidable + n_points * (depth + 4) / (PANEL // STRIP)
 

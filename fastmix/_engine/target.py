@@ -11,9 +11,9 @@ FEATURES = frozenset(name[1:] for name in _listed.split(",") if name.startswith(
 VECTOR_BITS = 512 if "avx512f" in FEATURES else 256 if "avx2" in FEATURES else 128
 VECTOR_REGISTERS = 32 if FEATURES & {"avx512f", "neon"} else 16
 HAS_BYTE_DOT = ("avx512vnni" if VECTOR_BITS == 512 else "avxvnni") in FEATURES
+HAS_SHORT_DOT = ("avx512bw" if VECTOR_BITS == 512 else "avx2") in FEATURES
 
-# Micro-kernels hold BLOCK x STRIP vectors of sums, and need a few registers more for operands.
-BLOCK = 4 if VECTOR_REGISTERS == 32 else 3
-STRIP = 4
-
+# Micro-kernels hold BLOCK x STRIP vectors of sums, and need STRIP + 2 registers more for operands.
+BLOCK = 4
+STRIP = 4 if VECTOR_REGISTERS == 32 else 2
 CACHE_LINE = 64

@@ -36,9 +36,8 @@ def whole_strips(n_rows: int, tile: Array) -> int:
 
 @inline
 def list_rows(start: int, n_rows: int, span: int, rows: Array) -> None:
-    """`span` must be a multiple of 8."""
-    steps = lane_numbers(fill(rows, 0, 1, 8))
-    for t in range(0, span, 8):
+    steps = lane_numbers(fill(rows, 0, 1, lanes(rows, 1)))
+    for t in range(0, span, lanes(rows, 1)):
         store(rows, (t,), minimum(steps + t, n_rows - 1) + start)
 
 
@@ -76,10 +75,14 @@ def _load_listed(
 @stage
 def load_tile(X: Array, rows: Array, span: int, origin: Array, scale: float, tile: Array) -> None:
     """`tile[j, t] = (X[rows[t], j] - origin[j]) * scale`, computed in the origin's dtype."""
-    n_features, frame, steps = X.shape[1], (origin, scale), lane_numbers(fill(rows, 0, 1, 8))
+    n_features, frame, steps = (
+        X.shape[1],
+        (origin, scale),
+        lane_numbers(fill(rows, 0, 1, lanes(rows, 1))),
+    )
     is_run = True
-    for t in range(0, span, 8):
-        is_run &= not lane_bits(load(rows, (t,), 1, 8) != steps + (rows[0] + t))
+    for t in range(0, span, lanes(rows, 1)):
+        is_run &= not lane_bits(load(rows, (t,), 1, lanes(rows, 1)) != steps + (rows[0] + t))
     if n_features >= _WIDE:
         _load_listed(X, rows, span, _WIDE, is_run, frame, tile)
     elif n_features >= 4:

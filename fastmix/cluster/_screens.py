@@ -10,7 +10,7 @@ from fastmix._data.reductions import largest
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._distance.packing import FEWEST_FRAME_ROWS, choose_frame, pack_probes, packing_scratch
 from fastmix._engine.memory import Array, aligned_zeros, read_only
-from fastmix._engine.target import HAS_BYTE_DOT
+from fastmix._engine.target import HAS_BYTE_DOT, HAS_SHORT_DOT
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.nearest_centre import Centres
 from fastmix._kernels.distance.screen import (
@@ -47,7 +47,7 @@ def frame_for(source: RowSource) -> Frame:
 def screen_for(source: RowSource, n_clusters: int, frame: Frame) -> Screen:
     """The coarsest codes that may suit these sizes."""
     if (
-        not HAS_BYTE_DOT
+        not HAS_SHORT_DOT
         or source.is_sparse
         or source.n_features not in _INTEGER_FEATURES
         or n_clusters < _INTEGER_CLUSTERS
@@ -55,7 +55,7 @@ def screen_for(source: RowSource, n_clusters: int, frame: Frame) -> Screen:
     ):
         return Screen(frame)
     n_cells = n_clusters * source.n_features
-    if n_cells < _BYTE_CELLS or n_cells * source.n_rows < _BYTE_PRODUCTS:
+    if not HAS_BYTE_DOT or n_cells < _BYTE_CELLS or n_cells * source.n_rows < _BYTE_PRODUCTS:
         return Screen(frame, ShortPanels)
     return Screen(frame, BytePanels, source.preview())
 

@@ -29,7 +29,7 @@ def form(request):
 
 @pytest.fixture(params=SCREENS)
 def shape(request, monkeypatch):
-    """(rows, features, clusters), for each screen. The integer ones need a CPU with VNNI."""
+    """(rows, features, clusters), for each screen. The integer ones need AVX2 and VNNI."""
     if request.param == "8-bit screen":  # at any size, however many centres it leaves open
         monkeypatch.setattr("fastmix.cluster._screens._BYTE_CELLS", 0)
         monkeypatch.setattr("fastmix.cluster._screens._BYTE_PRODUCTS", 0)

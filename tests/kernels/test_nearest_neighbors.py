@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks.naive import neighbors as naive
 from fastmix._distance.search import EuclideanSearch
 from fastmix._engine.memory import read_only
-from fastmix._engine.target import HAS_BYTE_DOT
+from fastmix._engine.target import HAS_BYTE_DOT, HAS_SHORT_DOT
 from fastmix.kernels import nearest_neighbors
 from tests.neighbors.reference import (
     SHAPES,
@@ -19,7 +19,7 @@ from tests.neighbors.reference import (
     nearest,
 )
 
-ENGINES = ["tree", "floats", *["bytes"] * HAS_BYTE_DOT]
+ENGINES = ["tree", "floats", *["shorts"] * HAS_SHORT_DOT, *["bytes"] * HAS_BYTE_DOT]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from fastmix._distance.packing import choose_frame, may_hold_non_finite, pack_pa
 from fastmix._engine.launch import kernel
 from fastmix._engine.memory import read_only
 from fastmix._engine.simd import load, store
-from fastmix._engine.target import BLOCK, HAS_BYTE_DOT
+from fastmix._engine.target import BLOCK, HAS_BYTE_DOT, HAS_SHORT_DOT
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.screen import (
     FLOOR,
@@ -23,10 +23,9 @@ from fastmix._kernels.distance.screen import (
 from fastmix.cluster._screens import Screen, pack_dense_centres
 from tests.neighbors.reference import SHAPES, distances, hard_rows
 
-needs_byte_dot = pytest.mark.skipif(not HAS_BYTE_DOT, reason="needs an integer dot product")
 pytestmark = pytest.mark.parametrize(
     "codes",
-    [FloatPanels, *(pytest.param(c, marks=needs_byte_dot) for c in (ShortPanels, BytePanels))],
+    [FloatPanels, *[ShortPanels] * HAS_SHORT_DOT, *[BytePanels] * HAS_BYTE_DOT],
 )
 
 

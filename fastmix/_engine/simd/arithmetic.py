@@ -17,7 +17,7 @@ from fastmix._engine.simd.block import (
     convert,
     from_rows,
 )
-from fastmix._engine.target import HAS_BYTE_DOT, VECTOR_BITS
+from fastmix._engine.target import HAS_BYTE_DOT, HAS_SHORT_DOT, VECTOR_BITS
 
 
 def _lanewise(operation: Callable[..., Any], *operands: Any, dtype: Any = None) -> Any:
@@ -97,32 +97,44 @@ def fma(x: Any, y: Any, z: Any) -> Any:
     return _lanewise(multiply_add, x, y, z)
 
 
-def _integer_dot(instruction: str) -> Callable[..., Any]:
+def _by_register(operation: Callable[..., Any], is_available: bool) -> Callable[..., Any]:
+    """Apply an x86 instruction, which takes exactly one register of 32-bit lanes."""
     width = VECTOR_BITS // 32
 
-    def by_register(code: Emitter, x: Any, y: Any, z: Any) -> Any:
-        if not HAS_BYTE_DOT:  # LLVM would abort the process
-            raise NotImplementedError(f"This CPU has no {instruction} instruction.")
-        results = []
-        for start in range(0, z.type.count, width):
-            pieces = [code.shuffle(range(start, start + width), vector) for vector in (z, x, y)]
-            name = f"llvm.x86.avx512.{instruction}.{VECTOR_BITS}"
-            results.append(code.call(name, pieces[0].type, *pieces))
-        return code.join(results)
+    def apply(code: Emitter, *vectors: Any) -> Any:
+        if not is_available:  # LLVM would abort the process
+            raise NotImplementedError("This CPU has no such integer dot product.")
+        starts = range(0, vectors[0].type.count, width)
+        pieces = ([code.shuffle(range(at, at + width), v) for v in vectors] for at in starts)
+        return code.join([operation(code, *operands) for operands in pieces])
 
-    return by_register
+    return apply
+
+
+def _dot_bytes(code: Emitter, x: Any, y: Any, sums: Any) -> Any:
+    return code.call(f"llvm.x86.avx512.vpdpbusd.{VECTOR_BITS}", sums.type, sums, x, y)
+
+
+def _dot_shorts(code: Emitter, x: Any, y: Any, sums: Any) -> Any:
+    if HAS_BYTE_DOT:
+        return code.call(f"llvm.x86.avx512.vpdpwssd.{VECTOR_BITS}", sums.type, sums, x, y)
+    name = "avx512.pmaddw.d.512" if VECTOR_BITS == 512 else "avx2.pmadd.wd"
+    shorts = (
+        code.builder.bitcast(v, ir.VectorType(ir.IntType(16), VECTOR_BITS // 16)) for v in (x, y)
+    )
+    return code.builder.add(sums, code.call(f"llvm.x86.{name}", sums.type, *shorts))
 
 
 @primitive
 def byte_dot(unsigned: Any, signed: Any, sums: Any) -> Any:
     """Read each int32 as four bytes, and add their products to `sums`. Needs HAS_BYTE_DOT."""
-    return _lanewise(_integer_dot("vpdpbusd"), unsigned, signed, sums)
+    return _lanewise(_by_register(_dot_bytes, HAS_BYTE_DOT), unsigned, signed, sums)
 
 
 @primitive
 def short_dot(x: Any, y: Any, sums: Any) -> Any:
-    """Read each int32 as two int16, and add their products to `sums`. Needs HAS_BYTE_DOT."""
-    return _lanewise(_integer_dot("vpdpwssd"), x, y, sums)
+    """Read each int32 as two int16, and add their products to `sums`. Needs HAS_SHORT_DOT."""
+    return _lanewise(_by_register(_dot_shorts, HAS_SHORT_DOT), x, y, sums)
 
 
 @primitive

@@ -13,10 +13,12 @@ from fastmix._engine.simd import (
     fma,
     gather,
     lane_bits,
+    line_length,
     load,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     spread,
     sqrt,
     store,
@@ -26,6 +28,7 @@ from fastmix._engine.target import BLOCK
 from fastmix._kernels.distance.exact import exact_distance, fetch_row
 from fastmix._kernels.distance.screen import FLOOR, PANEL, WIDTH, Frame, Probes, pack_panel, screen
 
+_PANELS_AHEAD = 128 // PANEL
 SLIGHTLY_MORE, SLIGHTLY_LESS = 1 + 2.0**-20, 1 - 2.0**-20
 
 
@@ -138,6 +141,16 @@ def _two_lowest(floors: Array, n_centres: int, like: Array) -> tuple[Block, Bloc
     return winners, lowest, second
 
 
+@inline
+def _fetch_panel(panels: Any, p: int) -> None:
+    """With few features a panel is done before the CPU sees that the next one follows."""
+    for lane in range(0, PANEL, line_length(panels.codes)):
+        for j in range(min(panels.codes.shape[1], 8)):
+            prefetch(panels.codes, (p, j, lane))
+        for term in (FLOOR, WIDTH):
+            prefetch(panels.terms, (p, term, lane))
+
+
 @find_nearest.register(Centres)
 def _find_nearest(
     centres: Centres, X: Array, packed: Any, p: int, work: Scratch, worker: int
@@ -146,6 +159,8 @@ def _find_nearest(
     if p < 0:
         panels, place = work.panels, worker
         pack_panel(X, work.rows[worker], centres.frame, work.tiles[worker], panels, place)
+    else:
+        _fetch_panel(packed, p + _PANELS_AHEAD)
     # If the last panel left many rows unsure, these are fetched while the screen runs.
     is_doubtful = p >= 0 and work.tallies[worker, _LAST_UNSURE] > PANEL // 8
     per_block = PANEL * BLOCK // len(centres.exact) + 1 if is_doubtful else 0

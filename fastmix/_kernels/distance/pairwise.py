@@ -87,14 +87,13 @@ def _sum_patch(left: Array, right: Array, n_rows: int, by_dot_products: bool, pa
     for first in range(0, n_features, CHUNK):
         features = range(first, min(first + CHUNK, n_features))
         for i in range(0, n_rows, BLOCK):
-            start = min(i, width - BLOCK)  # the last block overlaps, but has its own rows of sums
             sums = fill(patch, 0.0, BLOCK, width)
             if by_dot_products:
                 for j in features:
-                    sums = fma(spread(left, (j, start), BLOCK), load(right, (j, 0), 1, width), sums)
+                    sums = fma(spread(left, (j, i), BLOCK), load(right, (j, 0), 1, width), sums)
             else:
                 for j in features:
-                    differences = load(right, (j, 0), 1, width) - spread(left, (j, start), BLOCK)
+                    differences = load(right, (j, 0), 1, width) - spread(left, (j, i), BLOCK)
                     sums = fma(differences, differences, sums)
             if first:
                 sums += load(patch, (i, 0), BLOCK, width)
@@ -132,8 +131,7 @@ def fill_distances(
         n_rows, n_columns = min(width, len(x.rows) - p * width), min(width, len(y.rows) - q * width)
         _sum_patch(x.panels[p], y.panels[q], n_rows, recipe.by_dot_products, patch)
         for i in range(n_rows):
-            place = i if i < width - width % BLOCK else i + BLOCK - width % BLOCK
-            squares, floor = load(patch, (place, 0), 1, width), fill(patch, lowest, 1, width)
+            squares, floor = load(patch, (i, 0), 1, width), fill(patch, lowest, 1, width)
             if recipe.by_dot_products:
                 norms = load(y.norms, (q, 0), 1, width) + load(x.norms, (p, i), 1, 1)
                 squares, floor = fma(squares, -2.0, norms), fma(norms, recipe.trusted_share, floor)

@@ -68,11 +68,13 @@ def add_products(
     left: Array, i: int, height: int, right: Array, j: int, span: int, table: Array, row: int
 ) -> None:
     """Add `left[i : i + height] @ right[j : j + BLOCK].T` to the table, at (row, j)."""
-    width, patch = lanes(left, 1), zeros_for_outer(left, height, BLOCK)
-    for t in range(0, span, width):
-        x, y = load(left, (i, t), height, width), load(right, (j, t), BLOCK, width)
-        patch = add_outer(patch, x, y, False)
-    add_totals(table, (row, j), patch, BLOCK)
+    width = lanes(left, 1)
+    for column in range(j, j + BLOCK, STRIP):  # as many sums as the registers hold
+        patch = zeros_for_outer(left, height, STRIP)
+        for t in range(0, span, width):
+            x, y = load(left, (i, t), height, width), load(right, (column, t), STRIP, width)
+            patch = add_outer(patch, x, y, False)
+        add_totals(table, (row, column), patch, STRIP)
 
 
 @inline
