@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fastmix._data.reductions import largest
 from fastmix._data.sources import evenly_spaced
 from fastmix._engine.memory import Array, aligned_empty, aligned_zeros, reused
 from fastmix._engine.target import BLOCK
-from fastmix._engine.threads import round_up, split
+from fastmix._engine.threads import Split, round_up, split
 from fastmix._kernels.distance.screen import (
     FLOOR,
     PANEL,
@@ -18,7 +19,6 @@ from fastmix._kernels.distance.screen import (
     Frame,
     Probes,
     ShortPanels,
-    pack_as_probes,
     pack_rows,
 )
 
@@ -56,52 +56,37 @@ def packing_scratch(n_workers: int, n_features: int) -> tuple[Array, Array]:
     return aligned_zeros((n_workers, PANEL), np.int64), tiles
 
 
-def _wide_enough(frame: Frame, X: Array) -> Frame:
-    """The origin's dtype is that of the subtraction, which must not round X first."""
-    return (
-        Frame(frame.origin.astype(X.dtype), frame.scale)
-        if X.itemsize > frame.origin.itemsize
-        else frame
-    )
+def _pack(division: Split, X: Array, frame: Frame, panels: Any, n_probes: int) -> Probes:
+    if X.itemsize > frame.origin.itemsize:  # the subtraction must not round X first
+        frame = Frame(frame.origin.astype(X.dtype), frame.scale)
+    codes = np.empty((n_probes, panels.codes.shape[1]), panels.codes.dtype)
+    probes = Probes(codes, np.zeros((3, n_probes), np.float32))
+    pack_rows(division, X, frame, *packing_scratch(division.n_workers, X.shape[1]), panels, probes)
+    return probes
+
+
+def _by_panels(X: Array, n_jobs: int | None) -> Split:
+    return split(-(-len(X) // PANEL), 2 * PANEL * (X.shape[1] + 2), n_jobs)
 
 
 def pack_panels(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Any:
     """Encode rows that are in kernel form, as panels of the given class."""
-    n_panels, n_features = -(-len(X) // PANEL), X.shape[1]
-    panels = empty_panels(kind, n_panels, n_features)
-    division = split(n_panels, 2 * PANEL * (n_features + 2), n_jobs)
-    pack_rows(
-        division,
-        X,
-        _wide_enough(frame, X),
-        *packing_scratch(division.n_workers, n_features),
-        panels,
-    )
+    division = _by_panels(X, n_jobs)
+    panels = empty_panels(kind, division.n_items, X.shape[1])
+    _pack(division, X, frame, panels, 0)
     return panels
 
 
-def may_hold_non_finite(panels: FloatPanels | BytePanels) -> bool:
-    return bool(panels.terms[:, WIDTH].max() == np.inf)
+def may_hold_non_finite(panels: Any) -> bool:
+    return largest(panels.terms[:, WIDTH]) == np.inf
 
 
 _scratch_panels = reused(empty_panels)
 
 
 def pack_probes(X: Array, frame: Frame, kind: type, n_jobs: int | None) -> Probes:
-    (n_rows, n_features), n_padded = X.shape, round_up(len(X), BLOCK)
-    division = split(n_rows, 3 * (n_features + 2), n_jobs, multiple=PANEL)
-    panels = _scratch_panels(kind, division.n_workers, n_features)
-    probes = Probes(
-        np.empty((n_padded, panels.codes.shape[1]), panels.codes.dtype),
-        np.zeros((3, n_padded), np.float32),
-    )
+    division, n_rows = _by_panels(X, n_jobs), len(X)
+    panels = _scratch_panels(kind, division.n_workers, X.shape[1])
+    probes = _pack(division, X, frame, panels, round_up(n_rows, BLOCK))
     probes.codes[n_rows:], probes.terms[FLOOR, n_rows:] = 0, np.inf
-    pack_as_probes(
-        division,
-        X,
-        _wide_enough(frame, X),
-        *packing_scratch(division.n_workers, n_features),
-        panels,
-        probes,
-    )
     return probes

@@ -9,8 +9,9 @@ import gc
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import binding
 from numba import njit
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, config
 from numba.extending import overload
 
 from fastmix._engine.cache import KernelCache
@@ -23,6 +24,14 @@ class _EntryLibrary(codegen.JITCodeLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(speed_level=int(config.OPT))
+        # Blocks already unroll the loops that matter. More would add a second of compiling.
+        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        options.loop_vectorization = True
+        builder = binding.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _LinkOnlyLibrary(_EntryLibrary):

@@ -211,8 +211,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 stacklevel=3,
             )
         self.cluster_centers_ = best.centres.astype(source.dtype)
-        if best.labels and source.n_rows == table.shape[0]:
-            self.labels_ = best.all_labels()
+        if best.labels is not None and source.n_rows == table.shape[0]:
+            self.labels_ = best.labels
         else:  # rows without weight took no part, and large sources keep no labels
             self.labels_ = self.predict(X)
         self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter

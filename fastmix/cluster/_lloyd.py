@@ -30,11 +30,7 @@ class Clustering(NamedTuple):
     inertia: float  # in units of the source's weights
     n_iter: int
     n_filled: int  # clusters that have rows
-    labels: list[Array]  # for each block if the source keeps them, padded with the cluster count
-
-    def all_labels(self) -> Array:
-        padded = np.concatenate(self.labels)
-        return padded[padded < len(self.centres)]
+    labels: Array | None  # if the source keeps them
 
 
 def _merge_changes(a: Changes, b: Changes) -> Changes:
@@ -127,6 +123,10 @@ class _Run:
             step, _merge_surveys, passes.cycles_per_row, self.memories
         )[0]
 
+    def labels(self) -> Array:
+        padded = np.concatenate([memory.labels for memory in self.memories or []])
+        return padded[padded < len(self.centres)]
+
     def _apply(self, changes: Array) -> tuple[Array, Array, Array]:
         """The new means, their moves and their wear."""
         count, n_features = self.centres.shape
@@ -175,14 +175,9 @@ class _Run:
         return squares
 
 
-@np.errstate(all="ignore")  # empty clusters and overflow are dealt with explicitly
-def run_lloyd(
-    source: RowSource,
-    centres: Array,
-    max_iter: int,
-    tolerance: float,
-    advance: Advance = silent,
-) -> Clustering:
+def _iterate(
+    source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
+) -> tuple[_Run, int]:
     """Iterate until no label changes, or the squared moves add up to at most `tolerance`."""
     run, n_iter = _Run(source, np.array(centres, np.float64, order="C")), 0
     while n_iter < max_iter:
@@ -197,12 +192,24 @@ def run_lloyd(
         run.move_to(run.centres.astype(FLOAT32).astype(FLOAT64))
     if run.has_moved and run.memories:
         run.reassign()
+    return run, n_iter
+
+
+@np.errstate(all="ignore")  # here and below, empty clusters and overflow are dealt with explicitly
+def run_lloyd(
+    source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
+) -> Clustering:
+    run, n_iter = _iterate(source, centres, max_iter, tolerance, advance)
     found = run.survey(run.centres)
     n_filled = int(np.count_nonzero(found.sums[:, COUNT]))
-    return Clustering(
-        run.centres,
-        float(found.inertia.sum()),
-        n_iter,
-        n_filled,
-        [memory.labels for memory in run.memories or []],
-    )
+    labels = run.labels() if run.memories else None
+    return Clustering(run.centres, float(found.inertia.sum()), n_iter, n_filled, labels)
+
+
+@np.errstate(all="ignore")
+def labels_and_centres(
+    source: RowSource, centres: Array, max_iter: int, tolerance: float
+) -> tuple[Array, Array]:
+    """The same for finite rows in memory, without the last pass that measures the result."""
+    run, _ = _iterate(source, centres, max_iter, tolerance, silent)
+    return run.labels(), run.centres

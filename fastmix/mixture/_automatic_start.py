@@ -11,7 +11,7 @@ import numpy as np
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
-from fastmix.cluster._lloyd import run_lloyd
+from fastmix.cluster._lloyd import labels_and_centres
 from fastmix.cluster._seeding import choose_seeds
 from fastmix.mixture._diagnosis import find_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
@@ -79,7 +79,7 @@ def _from_kmeans(
     n_trials = min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else None
     seeds = view.take(choose_seeds(view, count, rng, n_trials))
     tolerance = _LLOYD_TOL * float(np.einsum("ij,ij->", view.X, view.X)) / view.X.size
-    return partition(problem, run_lloyd(view, seeds, _LLOYD_STEPS, tolerance).all_labels(), count)
+    return partition(problem, labels_and_centres(view, seeds, _LLOYD_STEPS, tolerance)[0], count)
 
 
 def _placed(ranked: list[Candidate], candidate: Candidate) -> list[Candidate]:

@@ -11,7 +11,7 @@ from fastmix._gaussian.covariance import SPHERICAL
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.moments import Moments, merge
 from fastmix.cluster._assignment import nearest_centres
-from fastmix.cluster._lloyd import mean_variance, run_lloyd
+from fastmix.cluster._lloyd import labels_and_centres, mean_variance
 from fastmix.cluster._seeding import choose_seeds
 from fastmix.mixture._columns import Columns, standardise
 from fastmix.mixture._em import Mixture, Problem
@@ -64,8 +64,8 @@ def _from_rows(problem: Problem, rows: Array) -> Mixture:
 def _kmeans(problem: Problem, count: int, rng: np.random.RandomState) -> Mixture:
     rows = problem.source
     seeds = rows.take(choose_seeds(rows, count, rng))
-    clustering = run_lloyd(rows, seeds, _KMEANS_MAX_ITER, _KMEANS_TOL * mean_variance(rows))
-    return problem.from_labels(clustering.all_labels(), clustering.centres)
+    tolerance = _KMEANS_TOL * mean_variance(rows)
+    return problem.from_labels(*labels_and_centres(rows, seeds, _KMEANS_MAX_ITER, tolerance))
 
 
 def _kmeans_plusplus(problem: Problem, count: int, rng: np.random.RandomState) -> Mixture:

@@ -35,6 +35,7 @@ from fastmix._engine.simd.arithmetic import (
 from fastmix._engine.simd.memory import (
     fill,
     gather,
+    in_frame,
     lanes,
     line_length,
     load,

@@ -201,3 +201,19 @@ def load_narrow_rows(matrix: Any, first: Any, n_columns: Any, n_lanes: Any) -> A
         return from_rows(code, columns)
 
     return block, emit
+
+
+@primitive
+def in_frame(x: Any, origin: Any, first: Any, scale: Any) -> Any:
+    """`(x[i] - origin[first + i]) * scale` for each row i, in the origin's dtype."""
+    block = x.of(origin.dtype)
+
+    def emit(code: Emitter, values: Any, array: Any, start: Any, factor: Any) -> Any:
+        place, builder = Place(code, origin, array, [start]), code.builder
+        centres = from_rows(code, [place.read(0, i, 1) for i in range(x.rows)])
+        centres = broadcast(code, centres, BlockType(origin.dtype, x.rows, 1), block)
+        rows = (convert(code, row, place.element) for row in rows_of(code, values))
+        terms = zip(rows, centres, broadcast(code, factor, scale, block), strict=True)
+        return from_rows(code, [builder.fmul(builder.fsub(a, b), c) for a, b, c in terms])
+
+    return block, emit

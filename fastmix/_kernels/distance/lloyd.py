@@ -224,12 +224,18 @@ def update_means(
         sums, turnover = clusters.sums[c], clusters.turnover[c]
         sums[MASS], sums[COUNT] = sums[MASS] + changes[c, MASS], sums[COUNT] + changes[c, COUNT]
         is_filled, mass, passed, held, reach = sums[COUNT] > 0, sums[MASS], 0.0, 0.0, 0.0
+        squares = longest = 0.0
         for j in range(n_features):
             sums[j] += changes[c, j]
             means[c, j] = clusters.anchors[c, j] + sums[j] / mass if is_filled else centres[c, j]
             passed, held = passed + abs(changes[c, j]), held + abs(sums[j])
             reach += abs(means[c, j] - frame.origin[j])
+            step = abs(means[c, j] - centres[c, j])
+            squares, longest = (
+                squares + (step * frame.scale) * (step * frame.scale),
+                max(longest, step),
+            )
         turnover[0], turnover[1] = turnover[0] + passed, turnover[1] + abs(changes[c, MASS])
-        moves[c] = exact_distance(means, c, centres, c)
+        moves[c] = max(math.sqrt(squares) / frame.scale, longest)  # the squares may vanish
         of_differences = (turnover[0] + held) / (reach + n_features / frame.scale)
         wear[c] = (of_differences + turnover[1]) / abs(mass) if is_filled else 0.0

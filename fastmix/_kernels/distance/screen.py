@@ -178,14 +178,6 @@ def pack_panel(X: Array, rows: Array, frame: Frame, scratch: Array, panels: Any,
     store(panels.terms, (p, WIDTH, 0), where(is_ordinary, slack + slack, math.inf))
 
 
-@kernel
-def pack_rows(part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, panels: Any) -> None:
-    """Encode all of X, in order. The last panel is padded with the last row."""
-    for p in range(part.start, part.stop):
-        list_rows(p * PANEL, len(X) - p * PANEL, np.intp(PANEL), rows[part.worker])
-        pack_panel(X, rows[part.worker], frame, tiles[part.worker], panels, p)
-
-
 @polymorphic
 def _as_probe(panels: Any, codes: Block) -> Block:
     return codes
@@ -201,22 +193,32 @@ def _as_unsigned(panels: BytePanels, codes: Block) -> Block:
     return codes ^ 0x80808080  # adds 128 to each byte
 
 
+@inline
+def _copy_as_probes(panels: Any, p: int, count: int, probes: Probes, start: int) -> None:
+    codes, depth, zero = panels.codes[p], probes.codes.shape[1], np.intp(0)
+    for j in range(depth):
+        store(codes, (j, 0), _as_probe(panels, load(codes, (j, 0), 1, PANEL)))
+    write_transposed(codes, zero, (count, depth), zero, probes.codes, (start, zero))
+    for term in range(3):
+        for lane in range(count):
+            probes.terms[term, np.uintp(start + lane)] = panels.terms[p, term, lane]
+
+
 @kernel
-def pack_as_probes(
+def pack_rows(
     part: Part, X: Array, frame: Frame, rows: Array, tiles: Array, panels: Any, probes: Probes
 ) -> None:
-    """Encode X through one scratch panel for each worker."""
-    worker, codes, depth = part.worker, panels.codes[part.worker], probes.codes.shape[1]
-    for start in range(part.start, part.stop, PANEL):
-        list_rows(start, len(X) - start, np.intp(PANEL), rows[worker])
-        pack_panel(X, rows[worker], frame, tiles[worker], panels, worker)
-        count, zero = min(PANEL, part.stop - start), np.intp(0)
-        for j in range(depth):
-            store(codes, (j, 0), _as_probe(panels, load(codes, (j, 0), 1, PANEL)))
-        write_transposed(codes, zero, (count, depth), zero, probes.codes, (start, zero))
-        for term in range(3):
-            for lane in range(count):
-                probes.terms[term, np.uintp(start + lane)] = panels.terms[worker, term, lane]
+    """Encode X as panels, the last padded with the last row.
+
+    If `probes` has room, it gets the rows instead, and `panels` is scratch for each worker.
+    """
+    worker, wants_probes = part.worker, len(probes.codes) > 0
+    for p in range(part.start, part.stop):
+        count, place = min(PANEL, len(X) - p * PANEL), worker if wants_probes else p
+        list_rows(p * PANEL, count, np.intp(PANEL), rows[worker])
+        pack_panel(X, rows[worker], frame, tiles[worker], panels, place)
+        if wants_probes:
+            _copy_as_probes(panels, place, count, probes, p * PANEL)
 
 
 @polymorphic

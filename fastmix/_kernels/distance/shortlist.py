@@ -131,7 +131,7 @@ def _drop_beyond_limit(lists: Shortlists, slot: int) -> int:
     return kept
 
 
-@stage
+@inline
 def _measure_last(
     search: Search, points: Any, q: int, lists: Shortlists, slot: int, worker: int, n_taken: int
 ) -> None:
@@ -184,10 +184,10 @@ def _likeliest_last(lists: Shortlists, slot: int) -> int:
 def _settle(search: Search, points: Any, q: int, lists: Shortlists, slot: int, worker: int) -> None:
     """Empty the slot. Exact distances to the likeliest can rule many of the others out."""
     is_crowded = 0 < search.k <= MAX_CEILINGS and lists.sizes[slot] > 2 * search.k + 4
-    if is_crowded:
-        _measure_last(search, points, q, lists, slot, worker, _likeliest_last(lists, slot))
-        _drop_beyond_limit(lists, slot)
-    _measure_last(search, points, q, lists, slot, worker, lists.sizes[slot])
+    n_taken = _likeliest_last(lists, slot) if is_crowded else lists.sizes[slot]
+    while lists.sizes[slot]:
+        _measure_last(search, points, q, lists, slot, worker, n_taken)
+        n_taken = _drop_beyond_limit(lists, slot)
 
 
 @inline

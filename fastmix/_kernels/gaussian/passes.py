@@ -131,7 +131,7 @@ def evaluate(
         span = _start_tile(data, start, n_rows, work, worker)
         log_densities(model, work, worker, len(data.origin), span)
         if len(out.scores):
-            alarm += normalise(resp, n_components, span, cutoff, per_row, False)
+            alarm += normalise(resp, n_components, span, cutoff, per_row, np.bool_(False))
             for t in range(n_rows):
                 out.scores[start + t] = per_row[SCORE, t] + shift
         else:
