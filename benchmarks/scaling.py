@@ -19,6 +19,7 @@ from benchmarks.timing import elapsed
 from fastmix import GaussianMixture, KMeans, NearestNeighbors
 from fastmix.datasets import SyntheticMixture, make_mixture
 
+PAGE = ROOT / "docs" / "scaling.md"
 K, PARTITION_ROWS = 16, 1_000_000
 
 
@@ -124,9 +125,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         maps = [memory_map_row(n, folder) for n in (10_000_000, 100_000_000)]
     tables = {"maps": maps, "dask": [dask_row()], "threads": thread_rows()}
-    write_blocks(
-        {name: markdown(rows) for name, rows in tables.items()}, ROOT / "docs" / "scaling.md"
-    )
+    write_blocks({name: markdown(rows) for name, rows in tables.items()}, PAGE)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """Synthetic data whose true model is known."""
 
 import contextlib
-import errno
 import os
-import shutil
-import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from numbers import Real
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -26,6 +23,7 @@ from fastmix._data.checks import (
     check_integer,
     check_output_size,
 )
+from fastmix._data.npy import check_disk_space, npy_file
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs, serial_blas, thread_count
 from fastmix._gaussian import covariance
@@ -127,7 +125,7 @@ def make_mixture(
     label_type = np.dtype(np.int64) if path is None else np.min_scalar_type(n_components - 1)
     n_bytes, what = n_samples * n_features * dtype.itemsize, f"{n_samples:,} x {n_features:,} rows"
     if path is not None:
-        _check_disk_space(Path(path), n_bytes, what)
+        check_disk_space(Path(path), n_bytes, what)
     check_output_size(
         n_samples * label_type.itemsize + n_bytes * (path is None),
         f"{what} and their labels" if path is None else f"The labels of {what}",
@@ -141,7 +139,7 @@ def make_mixture(
         X = np.empty((n_samples, n_features), dtype)
         _draw_blocks(sampler, seed, dtype, labels, X.__setitem__, n_jobs)
     else:
-        with _npy_file(Path(path), (n_samples, n_features), dtype) as file:
+        with npy_file(Path(path), (n_samples, n_features), dtype) as file:
             _draw_blocks(sampler, seed, dtype, labels, lambda _, rows: file.write(rows), n_jobs)
         X = np.load(path, mmap_mode="r")
     return SyntheticMixture(X, labels, *mixture)
@@ -235,30 +233,3 @@ def _draw_blocks(
                 store(*pending.popleft().result())
         for block in pending:
             store(*block.result())
-
-
-def _check_disk_space(path: Path, n_bytes: int, what: str) -> None:
-    if path.exists() and not path.is_file():
-        raise ValueError(f"path must name a file, but {str(path)!r} is a folder or a device.")
-    free = shutil.disk_usage(path.resolve().parent).free
-    if n_bytes > free:
-        raise OSError(
-            errno.ENOSPC,
-            f"{what} would take {n_bytes / 2**30:,.1f} GiB, "
-            f"but the disk of {path} has {free / 2**30:,.1f} GiB free.",
-        )
-
-
-@contextlib.contextmanager
-def _npy_file(path: Path, shape: tuple[int, int], dtype: np.dtype) -> Iterator[BinaryIO]:
-    """Open for the rows. Writing in place would crash whoever has the old file mapped."""
-    path = path.resolve()
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as file:
-            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -83,8 +83,6 @@ def _mixture(library: Library, X: Array, options: Namespace) -> Outcome:
     kind = covariance_type(options.covariance_type)
     make = functools.partial(library.mixture, count, covariance_type=kind.name, random_state=0)
     start, _ = _phase("start", lambda: make(max_iter=0).fit(X), n_rows)
-    unit = np.zeros(kind.shape(count, n_features), X.dtype)
-    kind.diagonals(unit)[...] = 1
     # Plain EM from a given start, so that both libraries take the very same steps.
     model = make(
         tol=0,
@@ -93,7 +91,7 @@ def _mixture(library: Library, X: Array, options: Namespace) -> Outcome:
         init_params="random_from_data",
         weights_init=np.full(count, 1 / count),
         means_init=np.array(X[:count]),
-        precisions_init=unit,
+        precisions_init=kind.identity(count, n_features).astype(X.dtype),
     )
     # Densities take a multiply-add for each parameter, and moments as many again.
     flops = 2 * (kind.n_parameters(count, n_features) + count * n_features)

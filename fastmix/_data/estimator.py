@@ -81,22 +81,21 @@ class Estimator(BaseEstimator):
             return partitions
         X = X.compute() if is_dask(X) else X
         table = as_table(X, sparse=sparse)
-        if not (hasattr(X, "columns") and self._accept_plain_names(X.columns, reset)):
-            validate_data(
-                self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
-            )
+        names = list(getattr(X, "columns", ()))
+        if set(map(type, names)) == {str} and len(set(names)) == len(names):
+            self._match_names(X, names, reset)
+        else:
+            validate_data(self, X if names else table, reset=reset, skip_check_array=True)
         return table
 
-    def _accept_plain_names(self, columns: Any, reset: bool) -> bool:
-        """Record or recognise distinct strings: scikit-learn takes longer than a small fit."""
-        names = np.array(columns, dtype=object)
-        listed = names.tolist()
-        if not reset:
-            return hasattr(self, "feature_names_in_") and listed == list(self.feature_names_in_)
-        if set(map(type, listed)) != {str} or len(set(listed)) < len(listed):
-            return False
-        self.feature_names_in_, self.n_features_in_ = names, len(names)
-        return True
+    def _match_names(self, X: Any, names: list[str], reset: bool) -> None:
+        """scikit-learn takes longer over this than a small fit does, so it only words errors."""
+        if reset:
+            self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+        elif names != list(getattr(self, "feature_names_in_", ())):
+            validate_data(self, X, reset=False, skip_check_array=True)
+            if hasattr(self, "feature_names_in_"):  # its older versions overlook Polars' names
+                raise ValueError("X must have the columns that fit had, in the same order.")
 
     def _check_fitted(self, attribute: str) -> None:
         if not hasattr(self, attribute):  # scikit-learn's check is too slow for one-row calls

@@ -9,14 +9,13 @@ import numpy as np
 from fastmix._data.checks import check_finite, float_dtype
 from fastmix._data.conversion import as_float_rows
 from fastmix._engine.memory import Array, read_only
+from fastmix._engine.threads import LAUNCH_CYCLES
 
 Summary = TypeVar("Summary")
 
 ALL_ONES = read_only(np.empty(0))
 
-# Limits on one block: they bound converted copies, and the wait for Ctrl-C.
-_BLOCK_CELLS = 1 << 23
-_BLOCK_CYCLES = 2e9
+_BLOCK_CELLS = 1 << 23  # it bounds converted copies
 _MIN_BLOCK_ROWS = 1024
 _CONVERTED_SHRINK = 32
 _PREVIEW_ROWS = 255
@@ -70,7 +69,7 @@ def _scattered_positions(count: int, n_rows: int) -> Array:
 
 
 def rows_per_block(n_features: float, cycles_per_row: float) -> int:
-    return max(_MIN_BLOCK_ROWS, int(min(_BLOCK_CELLS / n_features, _BLOCK_CYCLES / cycles_per_row)))
+    return max(_MIN_BLOCK_ROWS, int(min(_BLOCK_CELLS / n_features, LAUNCH_CYCLES / cycles_per_row)))
 
 
 def rows_per_read(X: Array, cycles_per_row: float) -> int:

@@ -16,7 +16,7 @@ from fastmix._kernels.distance.brute import search_panels
 from fastmix._kernels.distance.screen import PANEL, Frame
 from fastmix._kernels.distance.shortlist import MAX_CEILINGS, Points, Search, Shortlists
 from fastmix._kernels.distance.tree_build import FAN, LEAF, pack_leaves, split_nodes
-from fastmix._kernels.distance.tree_search import Trail, Tree, search_tree
+from fastmix._kernels.distance.tree_search import Leaves, Trail, Tree, search_tree
 
 _GROUP = 64 * BLOCK  # queries that share each panel's trip through the cache
 _SHORTLIST_BYTES = 2 << 20
@@ -131,7 +131,7 @@ class TreeSearch:
             levels.append(_parent_boxes(levels[-1]))
         level_starts = np.cumsum([0, *map(len, levels[:-1])])
         boxes = aligned_zeros((level_starts[-1] + 1, n_features, 2, FAN), dtype)
-        self.tree = Tree(order, leaves, np.concatenate(levels, out=boxes), level_starts, leaves[:0])
+        self.tree = Tree(order, leaves, np.concatenate(levels, out=boxes), level_starts)
         # A guess that errs high: it only decides how many queries go into one launch.
         self.cycles_per_query = min(n_points, LEAF << min(n_features, 30)) * n_features / 4 + 2000
 
@@ -147,8 +147,9 @@ class TreeSearch:
         division = split(n_queries, self.cycles_per_query + 100 * search.k, n_jobs)
         # Each worker uses one slot. The spare ones keep them on separate cache lines.
         lists = _shortlists(division.n_workers, 32, search.k)
-        leaves = self.tree.leaves  # 16 rows keep each worker's first on its own cache lines
-        tree = self.tree._replace(
-            spare_rows=np.empty((division.n_workers, 16 + 1, leaves.shape[1]), leaves.dtype)
+        # Unused rows keep the workers on separate cache lines here too.
+        spare_rows = np.empty(
+            (division.n_workers, 32, search.queries.shape[1]), self.tree.leaves.dtype
         )
-        search_tree(division, search, lists, tree, order, _path_scratch(division.n_workers))
+        points = Leaves(self.tree, spare_rows)
+        search_tree(division, search, lists, points, order, _path_scratch(division.n_workers))

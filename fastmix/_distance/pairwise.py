@@ -12,7 +12,7 @@ from fastmix._data.sources import evenly_spaced
 from fastmix._distance.packing import choose_frame
 from fastmix._engine.memory import Array, aligned_empty, aligned_zeros, reused, strip_lanes
 from fastmix._engine.target import STRIP
-from fastmix._engine.threads import round_up, split
+from fastmix._engine.threads import LAUNCH_CYCLES, round_up, split
 from fastmix._kernels.distance.pairwise import CHUNK, Operand, Recipe, fill_distances, pack_operand
 from fastmix._kernels.distance.screen import Frame
 
@@ -25,7 +25,6 @@ _TINY = {FLOAT32: 2.0**-30, FLOAT64: 2.0**-400}
 _ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-12}
 _TRUSTED_RANGE = {FLOAT32: (1e-25, 1e38), FLOAT64: (1e-280, 1e308)}
 _KEPT_CELLS, _STREAMED_CELLS = 1 << 22, 1 << 19
-_LAUNCH_CYCLES = 2e9
 
 
 @reused
@@ -130,7 +129,7 @@ def fill_pairwise(
     for y in _operands(
         right, right_name, round_up(right_cells // n_features + 1, width), frame, dtype, n_jobs
     ):
-        size = min(_STREAMED_CELLS / n_features, _LAUNCH_CYCLES / cycles_per_pair / len(y.rows))
+        size = min(_STREAMED_CELLS / n_features, LAUNCH_CYCLES / cycles_per_pair / len(y.rows))
         for x in _operands(left, left_name, round_up(int(size) + 1, width), frame, dtype, n_jobs):
             n_patches = len(x.panels) * len(y.panels)
             division = split(n_patches, cycles_per_pair * width * min(width, len(left)), n_jobs)

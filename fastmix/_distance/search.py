@@ -16,6 +16,7 @@ from fastmix._distance.packing import choose_frame
 from fastmix._distance.ragged import empty_neighbours, in_order, move, offsets_of
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.target import HAS_BYTE_DOT, HAS_SHORT_DOT, STRIP
+from fastmix._engine.threads import LAUNCH_CYCLES
 from fastmix._kernels.distance.lists import Neighbours
 from fastmix._kernels.distance.screen import PANEL, BytePanels, FloatPanels, ShortPanels
 from fastmix._kernels.distance.shortlist import GAVE_UP, Search
@@ -30,7 +31,6 @@ _TREE_ALWAYS, _TREE_FIRST = 8, 16  # features
 _INTEGER_FEATURES = range(12, 1 << 16)  # fewer gain nothing, and more could overflow int32
 _FEW_POINTS = 2048
 _PILOT_QUERIES = 48
-_LAUNCH_CYCLES = 2e9
 _FIRST_GUESS = 32  # neighbours within a radius
 
 
@@ -55,7 +55,7 @@ def _engine_order(algorithm: str, n_points: int, n_features: int) -> list[str]:
 
 
 def _launch_size(engine: BruteForce | TreeSearch, k: int) -> int:
-    return max(_PILOT_QUERIES, int(_LAUNCH_CYCLES / (engine.cycles_per_query + 200 * k)))
+    return max(_PILOT_QUERIES, int(LAUNCH_CYCLES / (engine.cycles_per_query + 200 * k)))
 
 
 class EuclideanSearch:

@@ -17,7 +17,7 @@ from numba.core import cgutils
 
 from fastmix._engine.jit import Compiled, entry, stage
 from fastmix._engine.primitive import Emitter, primitive
-from fastmix._engine.threads import Split
+from fastmix._engine.threads import Split, round_up
 
 _WORD = ir.IntType(64)
 _DRIVER_ARGUMENTS = (types.int64,) * 5
@@ -102,27 +102,27 @@ def _define_part_function(code: Emitter, task: Any, argument_types: Any, job_typ
 
 @primitive
 def _run(task: Any, driver: Any, division: Any, arguments: Any) -> Any:
-    """Run every part, through the driver if its address is not 0. True if a task raised."""
+    """Run a range of parts, through the driver if its address is not 0. True if a task raised."""
 
     def emit(code: Emitter, _: Any, address: Any, sizes: Any, values: Any) -> Any:
         builder, convention = code.builder, code.context.call_conv
-        n_items, part_size, n_parts, n_workers = cgutils.unpack_tuple(builder, sizes)
+        n_items, part_size, first, stop, n_workers = cgutils.unpack_tuple(builder, sizes)
         fields = cgutils.make_anonymous_struct(builder, [_WORD(0), n_items, part_size, values])
         job = cgutils.alloca_once_value(builder, fields)
         job_address = builder.ptrtoint(job, _WORD)
         function = _define_part_function(code, task, arguments, fields.type)
         with builder.if_else(builder.icmp_signed("==", address, _WORD(0))) as (serial, threaded):
-            with serial, cgutils.for_range(builder, n_parts) as loop:
+            with serial, cgutils.for_range(builder, stop, start=first) as loop:
                 builder.call(function, [job_address, loop.index, _WORD(0)], attrs=("noinline",))
             with threaded:
                 kind = convention.get_function_type(types.none, _DRIVER_ARGUMENTS)
-                counter = builder.ptrtoint(cgutils.alloca_once_value(builder, _WORD(0)), _WORD)
+                counter = builder.ptrtoint(cgutils.alloca_once_value(builder, first), _WORD)
                 convention.call_function(
                     builder,
                     builder.inttoptr(address, kind.as_pointer()),
                     types.none,
                     _DRIVER_ARGUMENTS,
-                    [builder.ptrtoint(function, _WORD), job_address, counter, n_parts, n_workers],
+                    [builder.ptrtoint(function, _WORD), job_address, counter, stop, n_workers],
                 )
         return builder.trunc(builder.load(cgutils.gep_inbounds(builder, job, 0, 0)), ir.IntType(1))
 
@@ -152,26 +152,30 @@ def kernel(function: Compiled) -> Callable[..., None]:
 
     @functools.wraps(function)
     def launch(division: Split, *arguments: Any) -> None:
-        if division.n_workers > 1 and _pool.acquire(blocking=False):
-            try:
-                failed = _run_threaded(run, division, arguments)
-            finally:
-                _pool.release()
-        else:
-            failed = run(0, tuple(division), *arguments)
-        if failed:
-            raise IndexError(f"{function.__name__} left the bounds of an array.")
+        n_items, part_size, n_parts, n_workers, n_launches = division
+        step = n_parts if n_launches == 1 else round_up(n_parts // n_launches, n_workers)
+        for first in range(0, n_parts, step):
+            parts = n_items, part_size, first, min(first + step, n_parts), n_workers
+            if n_workers > 1 and _pool.acquire(blocking=False):
+                try:
+                    failed = _run_threaded(run, parts, arguments)
+                finally:
+                    _pool.release()
+            else:
+                failed = run(0, parts, *arguments)
+            if failed:
+                raise IndexError(f"{function.__name__} left the bounds of an array.")
 
     launch.dispatcher = run  # type: ignore[attr-defined]
     return launch
 
 
-def _run_threaded(run: Compiled, division: Split, arguments: tuple[Any, ...]) -> bool:
-    callers_threads = numba.get_num_threads()
-    if callers_threads == division.n_workers:
-        return run(_driver_address(), tuple(division), *arguments)
-    numba.set_num_threads(division.n_workers)
+def _run_threaded(run: Compiled, parts: tuple[int, ...], arguments: tuple[Any, ...]) -> bool:
+    callers_threads, n_workers = numba.get_num_threads(), parts[-1]
+    if callers_threads == n_workers:
+        return run(_driver_address(), parts, *arguments)
+    numba.set_num_threads(n_workers)
     try:
-        return run(_driver_address(), tuple(division), *arguments)
+        return run(_driver_address(), parts, *arguments)
     finally:
         numba.set_num_threads(callers_threads)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 # Less work than this, in rough CPU cycles, does not repay waking a thread.
 _CYCLES_PER_PART = 150_000
 MAX_PARTS = 64
+LAUNCH_CYCLES = 2e9  # it bounds the wait for Ctrl-C
 _SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
 
 _is_forked = False
@@ -92,6 +94,7 @@ class Split(NamedTuple):
     part_size: int
     n_parts: int
     n_workers: int
+    n_launches: int = 1  # between which Python can handle Ctrl-C
 
 
 def split(
@@ -109,7 +112,9 @@ def split(
     wanted = 1 << affordable.bit_length() - 1  # a power of two shares out evenly
     part_size = round_up(-(-n_items // wanted), multiple)
     n_parts = -(-n_items // part_size)
-    return Split(n_items, part_size, n_parts, min(n_parts, thread_count(n_jobs)))
+    n_workers = min(n_parts, thread_count(n_jobs))
+    n_launches = math.ceil(n_items * cycles_per_item / (n_workers * LAUNCH_CYCLES))
+    return Split(n_items, part_size, n_parts, n_workers, min(n_launches, n_parts // n_workers))
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -62,6 +62,12 @@ class CovarianceType(ABC):
     def expected_squares(self, factors: Array, offsets: Array, covariances: Array) -> Array:
         """The mean squared whitened length of rows with these offsets and covariances."""
 
+    def identity(self, n_components: int, n_features: int) -> Array:
+        """Unit covariances, which are their own precisions and factors."""
+        unit = np.zeros(self.shape(n_components, n_features))
+        self.diagonals(unit)[...] = 1
+        return unit
+
     def pooled(self, values: Array, shares: Array) -> Array:
         """The average of the components' values, shaped as for one component."""
         return values if self.is_shared else np.einsum("c,c...->...", shares, values)[None]

@@ -87,8 +87,7 @@ def labelled(
     kind: CovarianceType, labels: Array, references: Array, n_jobs: int | None
 ) -> Summariser:
     """Summarise rows that each belong to one component. It reuses the compiled pass of EM."""
-    unit = np.zeros(kind.shape(*references.shape))
-    kind.diagonals(unit)[...] = 1
+    unit = kind.identity(*references.shape)
     return expected(
         Gaussians(kind, references, unit, unit), 0.0, n_jobs, read_only(labels, np.int32)
     )
@@ -104,7 +103,8 @@ def given(
         zeros, resp = np.zeros(len(references), plan.origin.dtype), read_only(resp_of(block))
         alarms = np.empty(division.n_parts, bool)
         passes.sum_given(division, data, resp, zeros, work, sums, alarms)
-        if any_of(alarms) and not least(resp) >= 0:  # else a weight overflowed float32
+        # Rounding to float32 can hide a negative weight, and overflow can raise a false alarm.
+        if (any_of(alarms) or resp.itemsize > zeros.itemsize) and not least(resp) >= 0:
             check_finite(resp, "resp", block.row_numbers)
             raise ValueError(f"resp is negative at row {block.row_numbers[resp.min(1).argmin()]}.")
         moments = read_sums(sums, kind, plan, references, n_jobs)

@@ -97,13 +97,7 @@ class Passes(NamedTuple):
 
     def _measured(self, block: RowBlock) -> float:
         """The exact distances that a row needs, on average."""
-        counts = self._work(self._by_labels(block)).tallies[:, N_MEASURED]
-        before = counts.sum()
-        self.label(block)
-        return float(counts.sum() - before) / block.n_rows
-
-    def _by_labels(self, block: RowBlock) -> Split:
-        return split(block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL)
+        return self._label(block, np.empty(block.n_rows, np.int32))[1] / block.n_rows
 
     def _work(self, division: Split) -> Scratch:
         screened = (1, 1) if isinstance(self.centres, SparseCentres) else self.shape
@@ -157,12 +151,17 @@ class Passes(NamedTuple):
         )
         return Changes(_added_up(sums[:, :count]), sum(n_changed.tolist())), memory
 
+    def _label(self, block: RowBlock, labels: Array) -> tuple[bool, int]:
+        """Says whether any row may not be finite, and how many exact distances were needed."""
+        division = split(block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL)
+        suspects, work = np.empty(division.n_parts, bool), self._work(division)
+        work.tallies[:, N_MEASURED] = 0
+        lloyd.label_rows(division, block.X, self.centres, work, labels, suspects)
+        return any_of(suspects), sum(work.tallies[:, N_MEASURED].tolist())
+
     def label(self, block: RowBlock, out: Array | None = None) -> Array:
         labels = np.empty(block.n_rows, np.int32) if out is None else out
-        division = self._by_labels(block)
-        suspects = np.empty(division.n_parts, bool)
-        lloyd.label_rows(division, block.X, self.centres, self._work(division), labels, suspects)
-        if any_of(suspects):
+        if self._label(block, labels)[0]:
             block.check_finite()
             if isinstance(block, SparseBlock):
                 raise ValueError("Squared distances from X overflow float64. Rescale X.")

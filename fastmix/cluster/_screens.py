@@ -16,6 +16,8 @@ from fastmix._kernels.distance.nearest_centre import Centres
 from fastmix._kernels.distance.screen import (
     BYTE_ERROR,
     FLOOR,
+    ROUNDING,
+    ROUNDING_PER_FEATURE,
     WIDTH,
     BytePanels,
     FloatPanels,
@@ -87,7 +89,7 @@ def pack_dense_centres(centres: Array, screen: Screen, n_jobs: int | None) -> Ce
         imbalance = _imbalance(screen.pilot, exact, screen.frame)
         floors -= widths * ((imbalance - 1) / 2)
         widths *= imbalance
-        rounding = (3 * exact.shape[1] + 32) * 2.0**-24 / BYTE_ERROR
+        rounding = (exact.shape[1] * ROUNDING_PER_FEATURE + ROUNDING) / BYTE_ERROR
         row_share = min(1 / imbalance + BYTE_ERROR + rounding, 1.0)
     return Centres(exact, probes, screen.frame, row_share, largest(widths))
 

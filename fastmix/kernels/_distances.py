@@ -96,8 +96,8 @@ def pairwise_distances(
         y, y_is_zero = (
             (x, x_is_zero) if Y is None else unit_rows(as_float_rows(y, n_jobs), "Y", n_jobs)
         )
-    largest = 2.0 if metric == "cosine" else math.inf
-    fill_pairwise(x, y, _SQUARE_FACTORS[metric], result, n_jobs, largest)
+    cap = 2.0 if metric == "cosine" else math.inf
+    fill_pairwise(x, y, _SQUARE_FACTORS[metric], result, n_jobs, cap)
     if metric == "cosine":
         result[np.flatnonzero(x_is_zero)] = result[:, np.flatnonzero(y_is_zero)] = 1
         if Y is None:

@@ -197,3 +197,11 @@ def test_a_fit_can_change_screens_on_the_way(rng, monkeypatch, byte_passes):
     model = KMeans(30, init=X[:30], max_iter=6, tol=0).fit(X)
     assert_allclose(model.cluster_centers_, lloyd(X, X[:30], 6).centers, atol=1e-12)
     assert_exact_clustering(model, X)
+
+
+def test_the_first_bad_row_is_named_under_every_screen(rng, shape):
+    X = rng.normal(size=shape[:2])
+    model = KMeans(shape[2], max_iter=1, random_state=0).fit(X)
+    X[101:] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 101,"):
+        model.predict(X)

@@ -156,3 +156,11 @@ GOOD = np.ones(2), np.zeros((2, 3)), np.ones(2)
 def test_bad_moments_cannot_be_merged(arguments, message):
     with pytest.raises(ValueError, match=message):
         merge_moments(*arguments)
+
+
+@pytest.mark.parametrize("weight", [-1e-60, -1.0])
+def test_any_negative_weight_is_named(rng, kind, dtype, weight):
+    X, resp = rng.normal(size=(600, 8)).astype(dtype), rng.random((600, 3))
+    resp[500, 1] = weight
+    with pytest.raises(ValueError, match="resp is negative at row 500"):
+        weighted_moments(X, resp, kind)

@@ -105,7 +105,7 @@ def test_threads_and_batches_change_no_bit(search_with, engine, monkeypatch):
         assert_array_equal(search.nearest(queries, 9, n_jobs), expected)
     for rows in (slice(0, 1), slice(5, 10), slice(333, 600)):
         assert_array_equal(search.nearest(queries[rows], 9, 2), [a[rows] for a in expected])
-    monkeypatch.setattr("fastmix._distance.search._LAUNCH_CYCLES", 1)
+    monkeypatch.setattr("fastmix._distance.search.LAUNCH_CYCLES", 1)
     assert_array_equal(search.nearest(queries, 9, 2), expected)
 
 

@@ -91,7 +91,7 @@ def test_threads_and_blocks_change_no_bit(n_features, dtype, monkeypatch):
     for n_jobs in (2, 4, -1):
         assert_array_equal(pairwise_distances(X, Y, n_jobs=n_jobs), expected)
     monkeypatch.setattr("fastmix._distance.pairwise._KEPT_CELLS", 150 * n_features)
-    monkeypatch.setattr("fastmix._distance.pairwise._LAUNCH_CYCLES", 1e4)
+    monkeypatch.setattr("fastmix._distance.pairwise.LAUNCH_CYCLES", 1e4)
     assert_array_equal(pairwise_distances(X, Y), expected)
 
 

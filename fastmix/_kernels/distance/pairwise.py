@@ -56,7 +56,7 @@ class Recipe(NamedTuple):
     trusted_range: tuple[float, float]
     unscale: float
     square_factor: float  # 0 for distances, else this times their squares
-    largest: float  # rounding must not carry a multiple of a square past this
+    cap: float  # rounding must not carry a multiple of a square past this
     is_swapped: bool  # x gives the output's columns
     is_mirrored: bool  # x and y come from one table, and patches below the diagonal are copies
 
@@ -137,7 +137,7 @@ def fill_distances(
                 squares, floor = fma(squares, -2.0, norms), fma(norms, recipe.trusted_share, floor)
             if recipe.square_factor:
                 results = squares * (recipe.unscale * recipe.square_factor) * recipe.unscale
-                results = minimum(results, recipe.largest)
+                results = minimum(results, recipe.cap)
             else:
                 results = sqrt(squares) * recipe.unscale
             store(patch, (i, 0), results)
@@ -147,7 +147,7 @@ def fill_distances(
                 doubtful ^= 1 << lane
                 distance = exact_distance(x.rows, p * width + i, y.rows, q * width + lane)
                 factor = distance * recipe.square_factor if recipe.square_factor else 1.0
-                patch[i, lane] = min(distance * factor, recipe.largest)
+                patch[i, lane] = min(distance * factor, recipe.cap)
             if not recipe.is_swapped:
                 _write_row(patch[i], n_columns, top + i, left, out)
         if recipe.is_swapped or (recipe.is_mirrored and top < left):

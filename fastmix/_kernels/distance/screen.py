@@ -50,6 +50,8 @@ FLOOR, WIDTH, STEP = range(3)
 # floors stay valid. The row's WIDTH becomes inf, as it does for NaN.
 _LIMIT = 2.0**50
 _UNDERFLOW = 2.0**-110
+# The slack for float32 arithmetic, as shares of a row's squared norm.
+ROUNDING_PER_FEATURE, ROUNDING = 3 * 2.0**-24, 32 * 2.0**-24
 # A byte code's typical error, relative to its row's norm. Any value gives a valid bound.
 BYTE_ERROR = 1 / 160
 _SHORT_NORM = 32000  # of a row of short codes, so that no dot product overflows int32
@@ -172,7 +174,7 @@ def pack_panel(X: Array, rows: Array, frame: Frame, scratch: Array, panels: Any,
         for j in range(n_features):
             store(tile, (j, 0), maximum(minimum(load(tile, (j, 0), 1, PANEL), _LIMIT), -_LIMIT))
         norms = _squared_norms(tile, n_features)
-    rounding = fma(norms, (3 * n_features + 32) * 2.0**-24, _UNDERFLOW)
+    rounding = fma(norms, n_features * ROUNDING_PER_FEATURE + ROUNDING, _UNDERFLOW)
     slack = rounding + _encode(panels, p, tile, norms)
     store(panels.terms, (p, FLOOR, 0), norms - slack)
     store(panels.terms, (p, WIDTH, 0), where(is_ordinary, slack + slack, math.inf))

@@ -20,6 +20,7 @@ _VECTOR = VECTOR_BITS // 32
 # Keeping more ceilings in order costs more than it saves: exact distances then set the limit.
 MAX_CEILINGS = 1024
 GAVE_UP = -1
+_LIKELY_WIDTHS = 0.8  # below the limit: about k floors lie so low, as the limit is a ceiling
 _FETCHED_AHEAD = 2  # candidates
 
 
@@ -33,11 +34,11 @@ def measure(points: Any, candidate: int, queries: Array, q: int, worker: int) ->
 
 
 @polymorphic
-def fetch(points: Any, candidate: int) -> None:
-    """Start bringing a candidate into the cache."""
+def fetch_candidate(points: Any, candidate: int) -> None:
+    """Start bringing a candidate into the cache, unless its layout keeps it there."""
 
 
-@fetch.register(Points)
+@fetch_candidate.register(Points)
 def _fetch(points: Points, candidate: int) -> None:
     fetch_row(points.rows, candidate)
 
@@ -143,7 +144,7 @@ def _measure_last(
         reach = search.distances[first + k - 1]
     end, candidates = lists.sizes[slot], lists.candidates[slot]
     for i in range(end - n_taken, end):
-        fetch(points, candidates[min(i + _FETCHED_AHEAD, end - 1)])
+        fetch_candidate(points, candidates[min(i + _FETCHED_AHEAD, end - 1)])
         distance, point = measure(points, candidates[i], search.queries, q, worker)
         distances[n_new], indices[n_new] = distance, point
         n_new += distance <= reach
@@ -166,12 +167,12 @@ def _measure_last(
 
 @inline
 def _likeliest_last(lists: Shortlists, slot: int) -> int:
-    """Move the candidates whose ceilings seem to be within the limit to the end. Counts them."""
+    """Move the candidates with the lowest floors to the end, and count them."""
     floors, candidates, end = lists.floors[slot], lists.candidates[slot], lists.sizes[slot]
     lowest = floors[0]
     for i in range(end):
         lowest = min(lowest, floors[i])
-    likely, start = lists.limits[slot] - 0.8 * (lists.ceilings[slot, 0] - lowest), end
+    likely, start = lists.limits[slot] - _LIKELY_WIDTHS * (lists.ceilings[slot, 0] - lowest), end
     for i in range(end - 1, -1, -1):
         if floors[i] <= likely:
             start -= 1

@@ -48,16 +48,23 @@ class Tree(NamedTuple):
     leaves: Array  # (leaves, features, LEAF)
     boxes: Array  # (nodes, features, low and high, FAN), with NaN for a missing child
     level_starts: Array  # in `boxes`. Level 0 holds the leaves' boxes, and the last is the root
-    spare_rows: Array  # scratch, one for each worker
 
 
-@measure.register(Tree)
-def _measure(tree: Tree, candidate: int, queries: Array, q: int, worker: int) -> Any:
+class Leaves(NamedTuple):
+    """A tree's points, for exact distances. A candidate is a place in `order`."""
+
+    tree: Tree
+    spare_rows: Array  # each worker copies a point into the first row of its own
+
+
+@measure.register(Leaves)
+def _measure(points: Leaves, candidate: int, queries: Array, q: int, worker: int) -> Any:
     """From the leaf, which is in cache, unlike the point's own row."""
+    tree, spare = points.tree, points.spare_rows[worker]
     leaf, lane = divmod(np.uintp(candidate), np.uintp(LEAF))
     for j in range(queries.shape[1]):
-        tree.spare_rows[worker, 0, j] = tree.leaves[leaf, j, lane]
-    return exact_distance(queries, q, tree.spare_rows[worker], np.intp(0)), tree.order[candidate]
+        spare[0, j] = tree.leaves[leaf, j, lane]
+    return exact_distance(queries, q, spare, np.intp(0)), tree.order[candidate]
 
 
 class Trail(NamedTuple):
@@ -94,7 +101,7 @@ def _child_keys(tree: Tree, node: int, search: Search, q: int) -> Block:
 
 @inline
 def _scan_leaf(
-    tree: Tree,
+    points: Leaves,
     leaf: int,
     search: Search,
     q: int,
@@ -103,10 +110,10 @@ def _scan_leaf(
     worker: int,
     bounds: Array,
 ) -> None:
-    squares = fill(search.queries, 0.0, 1, LEAF)
+    tree, squares = points.tree, fill(search.queries, 0.0, 1, LEAF)
     for j in range(tree.leaves.shape[1]):
-        points = cast(load(tree.leaves, (leaf, j, 0), 1, LEAF), squares)
-        differences = points - load(search.queries, (q, j), 1, 1)
+        values = cast(load(tree.leaves, (leaf, j, 0), 1, LEAF), squares)
+        differences = values - load(search.queries, (q, j), 1, 1)
         squares = fma(differences, differences, squares)
     floors, n_real = _as_floors(squares, search), min(LEAF, search.n_points - leaf * LEAF)
     lists.costs[slot] += LEAF // 2 * tree.leaves.shape[1] + 60
@@ -122,7 +129,7 @@ def _scan_leaf(
     while hits:
         lane, hits = lowest_bit(hits), hits & hits - 1
         admit(lists, slot, leaf * LEAF + lane, bounds[0, lane], bounds[1, lane])
-    tighten(search, tree, q, lists, slot, worker, LEAF)
+    tighten(search, points, q, lists, slot, worker, LEAF)
 
 
 @inline
@@ -140,10 +147,10 @@ def _fetch_ahead(search: Search, query_order: Array, i: int) -> None:
 
 @kernel
 def search_tree(
-    part: Part, search: Search, lists: Shortlists, tree: Tree, query_order: Array, path: Trail
+    part: Part, search: Search, lists: Shortlists, points: Leaves, query_order: Array, path: Trail
 ) -> None:
     """Depth first, and always into the nearest child that is still within the limit."""
-    worker, root = part.worker, len(tree.level_starts) - 1
+    worker, tree, root = part.worker, points.tree, len(points.tree.level_starts) - 1
     slot = worker * (len(lists.limits) // len(path.nodes))
     nodes, keys = path.nodes[worker], path.keys[worker]
     for i in range(part.start, part.stop):
@@ -167,5 +174,5 @@ def search_tree(
                     keys, (level, 0), _child_keys(tree, tree.level_starts[level] + child, search, q)
                 )
             else:
-                _scan_leaf(tree, child, search, q, lists, slot, worker, path.bounds[worker])
-        finish(search, tree, q, lists, slot, worker)
+                _scan_leaf(points, child, search, q, lists, slot, worker, path.bounds[worker])
+        finish(search, points, q, lists, slot, worker)
