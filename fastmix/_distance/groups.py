@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.checks import check_finite, check_output_size
+from fastmix._data.reductions import all_finite
 from fastmix._distance.ragged import in_order, offsets_of, ranges
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.threads import split
@@ -55,10 +56,11 @@ def find_groups(points: Array, name: str) -> Groups | None:
     )
     if count < 1 / _WORTHWHILE_SHARE:
         return None
-    sample = points[
-        np.random.default_rng(0).choice(len(points), count, replace=False, shuffle=False)
-    ]
-    if not np.isfinite(sample).all() or _numbered(sample).max() >= (1 - _WORTHWHILE_SHARE) * count:
+    sample = points
+    if count < len(points):
+        rng = np.random.default_rng(0)
+        sample = points[rng.choice(len(points), count, replace=False, shuffle=False)]
+    if not all_finite(sample) or _numbered(sample).max() >= (1 - _WORTHWHILE_SHARE) * count:
         return None
     check_finite(points, name)
     of_row = _numbered(points)

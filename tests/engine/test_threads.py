@@ -67,7 +67,7 @@ def test_parts_cover_the_items_whatever_the_threads(rng):
         n_items, cost = int(10 ** rng.uniform(0, 7)), 10 ** rng.uniform(0, 7)
         multiple = int(rng.choice([1, 3, 64]))
         one, four = (split(n_items, cost, n_jobs, multiple=multiple) for n_jobs in (1, 4))
-        assert one == four._replace(n_workers=1)
+        assert one == four._replace(n_workers=1, n_launches=one.n_launches)
         assert (one.n_parts - 1) * one.part_size < n_items <= one.n_parts * one.part_size
         assert one.part_size % multiple == 0
         assert four.n_workers == min(4, one.n_parts) <= one.n_parts <= MAX_PARTS

@@ -56,8 +56,7 @@ def _admit_hits(
         if lane_bits(own <= lists.limits[slot + i]):
             store(ceilings, (0,), own + load(point_widths, (0,), 1, PANEL) + query_widths[q + i])
             n_real = min(PANEL, search.n_points - first_point)
-            if n_real == PANEL:
-                guess_limit(search, lists, slot + i, ceilings, PANEL)
+            guess_limit(search, lists, slot + i, ceilings, n_real, PANEL)
             hits = lane_bits(own <= lists.limits[slot + i]) & first_bits(n_real)
             lists.costs[slot + i] += count_bits(hits) * _ADMISSION_CYCLES * (search.k > 0)
             while hits:

@@ -98,13 +98,15 @@ def begin(search: Search, q: int, lists: Shortlists, slot: int, base: float) -> 
 
 
 @inline
-def guess_limit(search: Search, lists: Shortlists, slot: int, ceilings: Array, count: int) -> None:
+def guess_limit(
+    search: Search, lists: Shortlists, slot: int, ceilings: Array, n_real: int, width: int
+) -> None:
     """Before a query's first points, set its limit to their k-th ceiling, so that few get in."""
-    if lists.limits[slot] == math.inf and 0 < search.k <= 3 * count // 4:
-        own = load(ceilings, (0,), 1, count)
-        n_lower = fill(ceilings, 0.0, 1, count)
-        for i in range(count):
+    if lists.limits[slot] == math.inf and 0 < search.k <= 3 * n_real // 4:
+        own, n_lower = load(ceilings, (0,), 1, width), fill(ceilings, 0.0, 1, width)
+        for i in range(n_real):
             n_lower = where(own > ceilings[i], n_lower + 1.0, n_lower)
+        # Padding repeats a real point, so it has that point's rank.
         lists.limits[slot] = -smallest(where(n_lower < search.k, own * -1.0, math.inf))
 
 

@@ -121,8 +121,7 @@ def _scan_leaf(
         return
     store(bounds, (0, 0), floors)
     store(bounds, (1, 0), fma(floors, 1 + 4 * _slack(search.queries), _UNDERFLOW))
-    if n_real == LEAF:
-        guess_limit(search, lists, slot, bounds[1], LEAF)
+    guess_limit(search, lists, slot, bounds[1], n_real, LEAF)
     hits = lane_bits(floors <= lists.limits[slot]) & first_bits(n_real)
     for lane in range(0, LEAF, line_length(tree.order)):
         prefetch(tree.order, (leaf * LEAF + lane,))
