@@ -23,6 +23,7 @@ from fastmix.cluster._screens import Screen, frame_for, screen_for
 _MAX_WEAR = 1e4
 # Sparse sums have no anchors, so the mean of equal rows may be this far off, relatively.
 _SPARSE_NOISE = 1e-11
+_SETTLING_SHARE = 0.01  # of the rows, that move in a pass
 
 
 class Clustering(NamedTuple):
@@ -107,6 +108,8 @@ class _Run:
         )
         if self.memories is None:  # the source keeps no labels, so every row was added afresh
             self.clusters.sums[:] = self.clusters.turnover[:] = 0
+        if self.screen.pilot and changes.n_changed < _SETTLING_SHARE * self.source.n_rows:
+            self.screen = self.screen._replace(is_settling=True)
         self.has_moved = False
         return changes
 

@@ -91,8 +91,10 @@ class Passes(NamedTuple):
         dense = pack_dense_centres(centres, screen, n_jobs)
         cost = count * (n_features + 6) / 16 + 2 * n_features + 8
         passes = cls(dense, (count, n_features), screen.codes, source.is_resident, cost, n_jobs)
-        if screen.pilot and not bytes_repay(count, n_features, passes._measured(screen.pilot)):
-            return cls.prepare(source, centres, Screen(screen.frame, ShortPanels))
+        if screen.pilot:
+            measured = passes._measured(screen.pilot)
+            if not bytes_repay(count, n_features, measured, screen.is_settling):
+                return cls.prepare(source, centres, Screen(screen.frame, ShortPanels))
         return passes
 
     def _measured(self, block: RowBlock) -> float:

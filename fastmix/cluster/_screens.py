@@ -36,6 +36,7 @@ class Screen(NamedTuple):
     frame: Frame
     codes: type = FloatPanels
     pilot: RowBlock | None = None  # rows to try bytes on, which can leave too many centres open
+    is_settling: bool = False  # few rows move, so finer codes would prove most labels for longer
 
 
 def frame_for(source: RowSource) -> Frame:
@@ -62,10 +63,12 @@ def screen_for(source: RowSource, n_clusters: int, frame: Frame) -> Screen:
     return Screen(frame, BytePanels, source.preview())
 
 
-def bytes_repay(n_clusters: int, n_features: int, measured_per_row: float) -> bool:
+def bytes_repay(
+    n_clusters: int, n_features: int, measured_per_row: float, is_settling: bool
+) -> bool:
     """Whether their exact distances cost less than bytes save, in rough cycles for a row."""
     cost = measured_per_row * (n_features / 2 + 40) + min(measured_per_row * 64, 1) * n_clusters / 8
-    return cost < 0.7 * n_clusters * n_features / 64
+    return cost < (0.1 if is_settling else 0.7) * n_clusters * n_features / 64
 
 
 def _typical_squared_norm(rows: Array, frame: Frame) -> float:
