@@ -1,13 +1,28 @@
 """Progress bars for long calls."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 Advance = Callable[..., None]
 
 
 def silent(steps: int = 1, **figures: float) -> None:
     """Report progress to nobody."""
+
+
+@functools.cache
+def _bar_class() -> Any:
+    """A tqdm that creates no multiprocessing lock, which would fix the start method."""
+    from tqdm.auto import tqdm  # slow to import, and picks the notebook widget where there is one
+    from tqdm.std import TqdmDefaultWriteLock
+
+    class Bar(tqdm):
+        monitor_interval = 0  # its thread would outlive the bar, and only serves miniters > 1
+
+    Bar.set_lock(TqdmDefaultWriteLock.th_lock)  # the caller's own bars take this one too
+    return Bar
 
 
 @contextlib.contextmanager
@@ -18,9 +33,7 @@ def progress(
     if not verbose:
         yield silent
         return
-    from tqdm.auto import tqdm  # slow to import, and picks the notebook widget where there is one
-
-    with tqdm(desc=description, unit=f" {unit}", total=total) as bar:
+    with _bar_class()(desc=description, unit=f" {unit}", total=total, miniters=1) as bar:
 
         def advance(steps: int = 1, **figures: float) -> None:
             if figures and bar.n % interval == 0:

@@ -9,6 +9,7 @@ import numba
 from llvmlite import binding
 from numba.core import config, event
 
+from fastmix._engine import pool
 from fastmix._engine.cache import KernelCache
 
 
@@ -18,7 +19,7 @@ def cpu_name() -> str:
 
 
 def threading_layer() -> str:
-    numba.get_num_threads()  # Numba chooses the layer when its threads are first needed
+    pool.start()  # Numba chooses the layer when its threads are first needed
     return numba.threading_layer()
 
 

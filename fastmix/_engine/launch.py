@@ -5,8 +5,6 @@ A driver for each kernel would make LLVM compile every task three more times.
 """
 
 import functools
-import os
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ from llvmlite import ir
 from numba import prange, types
 from numba.core import cgutils
 
+from fastmix._engine import pool
 from fastmix._engine.jit import Compiled, entry, stage
 from fastmix._engine.primitive import Emitter, primitive
 from fastmix._engine.threads import Split, round_up
@@ -129,13 +128,6 @@ def _run(task: Any, driver: Any, division: Any, arguments: Any) -> Any:
     return types.boolean, emit
 
 
-# Whoever holds this lock owns Numba's threads. Everyone else runs serially, because the workqueue
-# layer aborts on concurrent launches. A forked child holds it for ever: GNU OpenMP would kill it.
-_pool = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
-
-
 def kernel(function: Compiled) -> Callable[..., None]:
     """Turn `function(part, *arguments)` into `launch(split, *arguments)`.
 
@@ -156,11 +148,11 @@ def kernel(function: Compiled) -> Callable[..., None]:
         step = n_parts if n_launches == 1 else round_up(n_parts // n_launches, n_workers)
         for first in range(0, n_parts, step):
             parts = n_items, part_size, first, min(first + step, n_parts), n_workers
-            if n_workers > 1 and _pool.acquire(blocking=False):
+            if n_workers > 1 and pool.ownership.acquire(blocking=False):
                 try:
                     failed = _run_threaded(run, parts, arguments)
                 finally:
-                    _pool.release()
+                    pool.ownership.release()
             else:
                 failed = run(0, parts, *arguments)
             if failed:
@@ -171,6 +163,7 @@ def kernel(function: Compiled) -> Callable[..., None]:
 
 
 def _run_threaded(run: Compiled, parts: tuple[int, ...], arguments: tuple[Any, ...]) -> bool:
+    pool.start()
     callers_threads, n_workers = numba.get_num_threads(), parts[-1]
     if callers_threads == n_workers:
         return run(_driver_address(), parts, *arguments)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import multiprocessing
 import os
 import threading
 from collections.abc import Iterator
@@ -10,9 +11,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import joblib
-import numba
-import threadpoolctl
+from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
+
+from fastmix._engine import pool
 
 # Less work than this, in rough CPU cycles, does not repay waking a thread.
 _CYCLES_PER_PART = 150_000
@@ -20,7 +22,6 @@ MAX_PARTS = 64
 LAUNCH_CYCLES = 2e9  # it bounds the wait for Ctrl-C
 _SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
 
-_is_forked = False
 _blas_limit = threading.RLock()
 
 
@@ -30,18 +31,14 @@ def _before_fork() -> None:
     _blas_limit.acquire()
 
 
-def _after_fork(in_child: bool) -> None:
-    global _is_forked
-    _is_forked |= in_child
+def _after_fork() -> None:
     _blas_limit.release()
     global_compiler_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(in_child=False),
-        after_in_child=lambda: _after_fork(in_child=True),
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )
 
 
@@ -56,13 +53,23 @@ def _allotted_cores() -> int:
     return joblib.cpu_count()
 
 
+@functools.cache
+def _libraries(user_api: str) -> Any:
+    return pool.loaded_libraries(user_api)
+
+
+def _openmp_limits() -> list[int]:
+    """The calling thread's limit in each OpenMP runtime, which `threadpool_limits` sets."""
+    return [runtime.num_threads for runtime in _libraries("openmp").lib_controllers]
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Threads for `n_jobs`: None is every usable core, and negative values count back from it."""
-    if _is_forked:  # GNU OpenMP would kill the process, and asking Numba could deadlock
+    if pool.is_lost():
         return 1
     if n_jobs is not None and n_jobs > 0:
-        return min(int(n_jobs), numba.config.NUMBA_NUM_THREADS)
-    limits = [numba.get_num_threads(), _allotted_cores()]
+        return min(int(n_jobs), config.NUMBA_NUM_THREADS)
+    limits = [pool.thread_limit(), _allotted_cores(), *_openmp_limits()]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     outer_level = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
@@ -71,20 +78,26 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, min(limits) + (0 if n_jobs is None else int(n_jobs) + 1))
 
 
-@functools.cache
-def _blas_libraries() -> Any:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
 @contextlib.contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    with _blas_limit, _blas_libraries().limit(limits=1):
+    with _blas_limit, _libraries("blas").limit(limits=1):
         yield
 
 
 def serial_blas(n_products: int) -> contextlib.AbstractContextManager[None]:
     """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
     return _one_blas_thread() if n_products > _SERIAL_BLAS_PRODUCTS else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def keep_start_method() -> Iterator[None]:
+    """Leave multiprocessing's start method unset if it was. Even joblib's thread pools set it."""
+    was_unset = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        yield
+    finally:
+        if was_unset:
+            multiprocessing.set_start_method(None, force=True)
 
 
 class Split(NamedTuple):

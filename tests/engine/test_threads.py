@@ -1,5 +1,6 @@
 """Thread limits, the division of work and the launch gate."""
 
+import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,11 +9,12 @@ import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from fastmix._engine import threads
 from fastmix._engine.launch import kernel
 from fastmix._engine.memory import reused
-from fastmix._engine.threads import MAX_PARTS, Split, split, thread_count
+from fastmix._engine.threads import MAX_PARTS, Split, keep_start_method, split, thread_count
 
 
 @pytest.fixture
@@ -21,6 +23,8 @@ def eight_cores(monkeypatch):
     monkeypatch.setattr(threads, "_allotted_cores", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(8, "openmp"):
+        yield
 
 
 @pytest.fixture
@@ -55,6 +59,22 @@ def test_affinity_and_quota_limit_the_default(eight_cores, monkeypatch):
 
 def test_set_num_threads_limits_the_default(eight_cores, numba_limited_to_three):
     assert thread_count(None) == 3
+
+
+@pytest.mark.parametrize(("user_api", "expected"), [(None, 1), ("openmp", 1), ("blas", 4)])
+def test_threadpool_limits_limits_the_default(eight_cores, user_api, expected):
+    with threadpool_limits(1, user_api):
+        assert (thread_count(None), thread_count(-1), thread_count(2)) == (expected, expected, 2)
+    assert thread_count(None) == 4
+
+
+@pytest.mark.parametrize("method", [None, "spawn"])
+def test_the_start_method_can_be_kept_from_joblib(monkeypatch, method):
+    context = method and multiprocessing.get_context(method)
+    monkeypatch.setattr(multiprocessing.context._default_context, "_actual_context", context)
+    with keep_start_method():
+        joblib.Parallel(2, prefer="threads")([joblib.delayed(int)()] * 2)
+    assert multiprocessing.get_start_method(allow_none=True) == method
 
 
 def test_joblib_limits_the_default():
