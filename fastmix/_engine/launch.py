@@ -59,11 +59,13 @@ def _drive(function: int, job: int, counter: int, n_parts: int, n_workers: int) 
             number = _claim(counter)
 
 
+_driver = entry(_drive, parallel=True)  # it owns the code at `_driver_address`, so it must live on
+
+
 @functools.cache
 def _driver_address() -> int:
-    driver = entry(_drive, parallel=True)
-    driver.compile(_DRIVER_ARGUMENTS)
-    compiled = driver.overloads[_DRIVER_ARGUMENTS]
+    _driver.compile(_DRIVER_ARGUMENTS)
+    compiled = _driver.overloads[_DRIVER_ARGUMENTS]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
