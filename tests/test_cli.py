@@ -15,7 +15,7 @@ import fastmix
 from fastmix._cli import run
 from fastmix._cli.exercises import EXERCISES
 from fastmix._engine.target import VECTOR_BITS
-from tests.support import ROOT
+from tests.support import ROOT, start_python
 
 SMALL = ["--rows", "2e3", "--features", "4", "--components", "3"]
 
@@ -37,6 +37,13 @@ def test_demo(tmp_path, capsys):
     assert theirs - 1e-3 < ours < theirs + 1
     for name in ("clusters.png", "iris.png"):
         assert imread(tmp_path / "new" / name).std() > 0.05
+
+
+def test_disabling_the_jit_is_an_error_that_names_the_setting(tmp_path):
+    process = start_python("-m", "fastmix", "demo", "--output", tmp_path, NUMBA_DISABLE_JIT=1)
+    errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert re.fullmatch(r"fastmix: error: .* NUMBA_DISABLE_JIT .*\n", errors)
 
 
 def test_demo_without_matplotlib_says_how_to_get_the_pictures(tmp_path, capsys, monkeypatch):

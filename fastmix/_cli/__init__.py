@@ -30,7 +30,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         options = _parser().parse_args(arguments)
         options.run(options)
-    except (UsageError, ValueError, MemoryError, OSError) as error:
+    except (UsageError, ValueError, MemoryError, OSError, RuntimeError) as error:
         message = " ".join(str(error).split()) or type(error).__name__
         print(f"fastmix: error: {message}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

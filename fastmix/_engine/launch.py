@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numba
 from llvmlite import ir
 from numba import prange, types
-from numba.core import cgutils
+from numba.core import cgutils, config
 
 from fastmix._engine import pool
 from fastmix._engine.jit import Compiled, entry, stage
@@ -130,11 +130,20 @@ def _run(task: Any, driver: Any, division: Any, arguments: Any) -> Any:
     return types.boolean, emit
 
 
+def _refuse_without_jit(*arguments: Any) -> None:
+    raise RuntimeError(
+        "fastmix cannot run with NUMBA_DISABLE_JIT set, because its kernels use vector "
+        "instructions that exist only in compiled code. Unset it, or set it to 0."
+    )
+
+
 def kernel(function: Compiled) -> Callable[..., None]:
     """Turn `function(part, *arguments)` into `launch(split, *arguments)`.
 
     The function is compiled serially and called once for each `Part`, in any order.
     """
+    if config.DISABLE_JIT:
+        return _refuse_without_jit
     task = stage(function)
 
     def run_parts(driver: int, division: tuple[int, ...], *arguments: Any) -> bool:
