@@ -11,6 +11,7 @@ import pickle
 import sys
 import uuid
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import llvmlite
@@ -23,8 +24,12 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def _source_stamp() -> bytes:
+    """A hash of every module that kernels are built from, be it a .py or a .pyc file."""
     sources = sorted(
-        path for folder in ("_engine", "_kernels") for path in (_PACKAGE / folder).rglob("*.py")
+        path
+        for folder in ("_engine", "_kernels")
+        for path in (_PACKAGE / folder).rglob("*.py*")
+        if path.suffix in (".py", ".pyc") and path.parent.name != "__pycache__"
     )
     settings = (numba.__version__, llvmlite.__version__, int(config.OPT))
     return hashlib.sha256(
@@ -38,10 +43,11 @@ _SOURCE_STAMP = _source_stamp()
 
 @functools.cache
 def _file_stamp(path: str) -> bytes:
+    """A hash of the file. If it cannot be read, as in an archive, one that never matches again."""
     try:
         return hashlib.sha256(Path(path).read_bytes()).digest()
     except OSError:
-        return b""
+        return uuid.uuid4().bytes
 
 
 class KernelCache(caching.NullCache):
@@ -49,7 +55,9 @@ class KernelCache(caching.NullCache):
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._stamp = _SOURCE_STAMP + _file_stamp(function.__code__.co_filename)
+        # Not the code's own file name: in a .pyc file, that is wherever the source once was.
+        self._path = function.__globals__.get("__file__", "")
+        self._stamp = _SOURCE_STAMP + _file_stamp(self._path)
 
     def _seal(self, payload: bytes) -> bytes:
         """A checksum that fails both for a damaged file and for changed sources."""
@@ -58,15 +66,16 @@ class KernelCache(caching.NullCache):
     @functools.cached_property
     def cache_path(self) -> str | None:
         """Numba's choice of a writable folder. Without one, every process compiles for itself."""
+        stand_in = FunctionType((lambda: None).__code__.replace(co_filename=self._path), {})
         try:
-            return caching.CompileResultCacheImpl(self._function).locator.get_cache_path()
+            return caching.CompileResultCacheImpl(stand_in).locator.get_cache_path()
         except RuntimeError:
             return None
 
     def _preferred_folder(self) -> str:
         """Even if it is read-only, as in a container image, it may hold code."""
         kind = caching.UserProvidedCacheLocator if config.CACHE_DIR else caching.InTreeCacheLocator
-        return kind(self._function, self._function.__code__.co_filename).get_cache_path()
+        return kind(self._function, self._path).get_cache_path()
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
         types = tuple(map(str, signature))

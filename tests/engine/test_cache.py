@@ -1,5 +1,6 @@
 """The cache of machine code, on a copy of the engine with one small kernel."""
 
+import py_compile
 import shutil
 
 import pytest
@@ -73,6 +74,33 @@ def test_an_upgrade_under_a_running_process_leaves_no_stale_code(root):
     upgraded = HELPER.replace("return 1", "return 2")
     upgrade = f"pathlib.Path('fastmix/_kernels/helper.py').write_text({upgraded!r})"
     assert [run(root, after_import=upgrade), run(root)] == ["1 compiled", "2 compiled"]
+
+
+def replace_sources_by_bytecode(root):
+    for source in list(root.rglob("*.py")):
+        py_compile.compile(source, source.with_suffix(".pyc"), doraise=True)
+        source.unlink()
+
+
+def test_an_install_of_bytecode_alone_is_cached_until_it_changes(root):
+    replace_sources_by_bytecode(root)
+    assert [run(root), run(root)] == ["1 compiled", "1 loaded"]
+    (root / "fastmix/_kernels/helper.py").write_text(HELPER.replace("return 1", "return 2"))
+    replace_sources_by_bytecode(root)
+    assert run(root) == "2 compiled"
+    (root / "probe.py").write_text(KERNEL.replace("= answer()", "= -answer()"))
+    replace_sources_by_bytecode(root)
+    assert run(root) == "-2 compiled"
+
+
+def test_a_frozen_application_never_runs_stale_code(root):
+    archive = root.with_suffix(".zip")
+    for answer in (1, 2):
+        edit(root / "fastmix/_kernels/helper.py", "return 1", f"return {answer}")
+        shutil.make_archive(root, "zip", root)
+        script = f"import sys; sys.frozen, sys.path[0] = True, {str(archive)!r}" + SCRIPT
+        process = start_python("-c", script, "", "1", "f8", HOME=root, XDG_CACHE_HOME=root)
+        assert output_of(process) == f"{answer} compiled"
 
 
 def test_damaged_files_are_replaced(root):
