@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
+from sklearn.mixture import BayesianGaussianMixture as BayesianReference
 from sklearn.mixture import GaussianMixture as Reference
 
 from benchmarks.naive.gaussian import full_covariances
-from fastmix import GaussianMixture, plot
+from fastmix import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch, plot
 from fastmix.datasets import make_mixture
 
 NAMES = ["height", "mass", "age"]
@@ -121,6 +122,7 @@ def test_selection_draws_collapsed_fits_hollow():
             "covariance_type": np.array(["full", "full", "full", "diag", "diag"]),
             "bic": np.array([1.0, 9, 7, 5, 8]),
             "aic": np.array([0.0, 8, 6, 4, 7]),
+            "rounding_penalty": np.zeros(5),
             "collapsed": np.array([True, False, False, False, False]),
         },
     )
@@ -136,6 +138,30 @@ def test_selection_draws_collapsed_fits_hollow():
     ]
     assert legend_of(ax) == ["full", "diag", "collapsed", "chosen: 2, diag"]
     assert plot.selection(search, criterion="aic").lines[0].get_ydata().tolist() == [8, 6]
+    assert ax.get_ylabel() == "BIC (lower is better)"
+
+
+def test_selection_draws_what_the_search_ranks_by():
+    search = SimpleNamespace(
+        criterion="bic",
+        best_params_={"n_components": 1, "covariance_type": "full"},
+        results_={
+            "n_components": np.array([1, 2]),
+            "covariance_type": np.array(["full", "full"]),
+            "bic": np.array([9.0, 5]),
+            "rounding_penalty": np.array([1.0, 7]),
+            "collapsed": np.array([False, False]),
+        },
+    )
+    ax = plot.selection(search)
+    assert [line.get_xydata().tolist() for line in ax.lines] == [[[1, 10], [2, 12]], [[1, 10]]]
+    assert ax.get_ylabel() == "BIC + rounding penalty (lower is better)"
+
+
+def test_the_ring_is_on_the_lowest_point_for_rounded_rows(frame):
+    search = GaussianMixtureSearch(range(1, 7), "full", random_state=0).fit((frame / 3).round())
+    curve, *_, ring = plot.selection(search).lines
+    assert ring.get_ydata().tolist() == [curve.get_ydata().min()]
 
 
 def test_convergence_compares_fits(model):
@@ -145,6 +171,18 @@ def test_convergence_compares_fits(model):
     assert ax.lines[1].get_xydata().tolist() == [[1, -3], [2, -2]]
     assert ax.lines[0].get_color() != ax.lines[1].get_color()
     assert legend_of(ax) == ["first", "second"]
+    assert ax.get_ylabel() == "log-likelihood per row"
+
+
+@pytest.mark.parametrize("estimator", [BayesianGaussianMixture, BayesianReference])
+def test_convergence_names_the_bayesian_bound(model, frame, estimator):
+    bayesian = estimator(random_state=0).fit(frame)
+    if not hasattr(bayesian, "lower_bounds_"):
+        pytest.skip("this scikit-learn keeps no history")
+    ax = plot.convergence(bayesian)
+    assert ax.get_ylabel() == "total variational lower bound"
+    with pytest.raises(ValueError, match="other axes"):
+        plot.convergence(model, ax=ax)
 
 
 def test_a_bad_value_is_named_by_its_row_in_the_whole_table(model, frame):

@@ -13,12 +13,16 @@ from fastmix.mixture._criteria import CRITERIA
 from fastmix.plot import _style
 from fastmix.plot._models import fitted, fitted_mixture
 
+_LIKELIHOOD = "log-likelihood per row"
+_BOUND = "total variational lower bound"
+
 
 def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a search's criterion against the number of components, for each covariance type.
 
-    The chosen model has a ring. Collapsed fits are hollow and stay off the lines, because their
-    scores mean little.
+    Each score includes the fit's `rounding_penalty`, as it does in the search's ranking. The chosen
+    model has a ring. Collapsed fits are hollow and stay off the lines, because their scores mean
+    little.
 
     Parameters
     ----------
@@ -35,9 +39,10 @@ def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = No
     results = fitted(search, "results_", "GaussianMixtureSearch").results_
     criterion = search.criterion if criterion is None else criterion
     check_option(criterion, "criterion", CRITERIA)
-    counts, kinds, scores = (
-        np.asarray(results[key]) for key in ("n_components", "covariance_type", criterion)
+    counts, kinds, penalties = (
+        np.asarray(results[key]) for key in ("n_components", "covariance_type", "rounding_penalty")
     )
+    scores = results[criterion] + penalties
     collapsed, order = np.asarray(results["collapsed"], bool), counts.argsort()
     ax, handles = _style.axes_or_new(ax), []
     for group, name in enumerate(COVARIANCE_TYPES):  # each type has the same look in every plot
@@ -60,12 +65,16 @@ def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = No
         counts[chosen], scores[chosen], color="black", markersize=15, label=label, **ring
     )
     _style.add_legend(ax, handles)
-    _label(ax, "components", f"{criterion.upper()} (lower is better)")
+    measured = f"{criterion.upper()} + rounding penalty" if penalties.any() else criterion.upper()
+    _label(ax, "components", f"{measured} (lower is better)")
     return ax
 
 
 def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw a fitted mixture's `lower_bounds_`: its log-likelihood at each iteration.
+    """Draw a fitted mixture's `lower_bounds_` against the iteration.
+
+    That is the log-likelihood per row, or for a Bayesian mixture the variational lower bound of
+    all rows together. The two cannot share axes.
 
     Parameters
     ----------
@@ -79,10 +88,18 @@ def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None)
     -------
     matplotlib Axes
     """
-    bounds = fitted_mixture(model, "lower_bounds_").lower_bounds_
+    mixture = fitted_mixture(model, "lower_bounds_")
+    bounds = mixture.lower_bounds_
     if not len(bounds):
         raise ValueError("This model ran no iterations, so lower_bounds_ is empty.")
+    is_bayesian = hasattr(mixture, "weight_concentration_")
+    measured, other = (_BOUND, _LIKELIHOOD) if is_bayesian else (_LIKELIHOOD, _BOUND)
     ax = _style.axes_or_new(ax)
+    if ax.get_ylabel() == other:
+        raise ValueError(
+            f"These axes show the {other}, but this model records the {measured}. "
+            "Draw it on other axes."
+        )
     group = len(ax.lines)
     ax.plot(
         np.arange(1, len(bounds) + 1),
@@ -95,7 +112,7 @@ def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None)
     )
     if label is not None:
         ax.legend(loc="lower right", frameon=False)
-    _label(ax, "iteration", "log-likelihood per row")
+    _label(ax, "iteration", measured)
     return ax
 
 
