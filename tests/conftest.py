@@ -39,3 +39,5 @@ def small_blocks(monkeypatch):
     """Make row sources deliver 300 rows at a time."""
     monkeypatch.setattr("fastmix._data.sources._BLOCK_CELLS", 1)
     monkeypatch.setattr("fastmix._data.sources._MIN_BLOCK_ROWS", 300)
+    monkeypatch.setattr("fastmix._data.reading._SMALL_MAP_CELLS", 0)
+    monkeypatch.setattr("fastmix.cluster._trials._CELLS_PER_READ", 4000)

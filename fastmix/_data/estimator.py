@@ -1,6 +1,7 @@
 """What every estimator shares: reading input, failing cleanly and pickling."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -8,7 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmix._data.checks import as_table, is_dask, is_plain_table
+from fastmix._data.checks import as_table, in_memory_in_order, is_dask, is_plain_table
+from fastmix._data.errors import ColumnError
+from fastmix._data.reading import as_any_table
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 
@@ -26,29 +29,48 @@ def atomic(method: Method) -> Method:
         before = dict(vars(self))
         try:
             return method(self, *args, **kwargs)
-        except BaseException:
+        except BaseException as error:
             self.__dict__ = before
+            if isinstance(error, ColumnError):
+                error.add_name_from_call(method, (self, *args), kwargs)
             raise
 
     return cast(Method, guarded)
 
 
+def _lazy_results(estimator: Any, method: Callable[..., Any], X: Any, settings: dict) -> Any:
+    from fastmix._data.dask_table import threads_per_task
+
+    table = estimator._read_table(X, reset=False, lazy=True)
+    # A snapshot: the results must not change if the estimator is fitted again meanwhile.
+    model = object.__new__(type(estimator))
+    model.__dict__ = {**vars(estimator), "n_jobs": threads_per_task(estimator.n_jobs), "verbose": 0}
+    for name in ("feature_names_in_", "labels_"):
+        vars(model).pop(name, None)
+    by_row = {name: value for name, value in settings.items() if np.ndim(value)}
+    call = functools.partial(method, **{**settings, **dict.fromkeys(by_row, 0)})
+    # A trial gives the results' shapes and dtypes, and reports bad settings at once.
+    trial_model, trial_row = model._trial(table.shape[1])
+    example = call(trial_model, trial_row.astype(table.dtype))
+    return table.map_rows(functools.partial(call, model), example, by_row)
+
+
 def row_by_row(method: Method) -> Method:
-    """Give a method whose results have one row for each row of X lazy results on Dask input."""
+    """Give a method whose results have one row for each row of X lazy results on Dask input.
+
+    Any other argument that is an array must have one value for each row.
+    """
 
     @functools.wraps(method)
     def lazy_on_dask(self: Any, X: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if not is_dask(X):
+        if is_dask(X):
+            given = inspect.signature(method).bind(self, X, *args, **kwargs).arguments
+            return _lazy_results(self, method, X, dict(list(given.items())[2:]))
+        try:
             return method(self, X, *args, **kwargs)
-        from fastmix._data.dask_rows import threads_per_task
-
-        table = self._read_table(X, reset=False, lazy=True)
-        # A snapshot: the results must not change if the estimator is fitted again meanwhile.
-        model = object.__new__(type(self))
-        model.__dict__ = {**vars(self), "n_jobs": threads_per_task(self.n_jobs), "verbose": 0}
-        for name in ("feature_names_in_", "labels_"):
-            vars(model).pop(name, None)
-        return table.map_rows(lambda rows: method(model, rows, *args, **kwargs))
+        except ColumnError as error:
+            error.add_name(X)
+            raise
 
     return cast(Method, lazy_on_dask)
 
@@ -62,6 +84,10 @@ class Estimator(BaseEstimator):
     def _derive(self) -> None:
         """Set the `_derived` attributes from the other fitted ones."""
 
+    def _trial(self, n_features: int) -> tuple["Estimator", Array]:
+        """A model with results of the same form, and one row for which it has a result."""
+        return self, np.zeros((1, n_features))
+
     def _read_table(self, X: Any, *, reset: bool, sparse: bool = False, lazy: bool = False) -> Any:
         """Convert X, and record (`reset`) or check its width and column names.
 
@@ -74,12 +100,10 @@ class Estimator(BaseEstimator):
             if X.shape[1] == getattr(self, "n_features_in_", X.shape[1]):
                 return X
         if is_dask(X) and lazy:
-            from fastmix._data.dask_rows import DaskTable
-
-            partitions = DaskTable(X)
+            partitions = as_any_table(X)
             validate_data(self, partitions.header, reset=reset, skip_check_array=True)
             return partitions
-        X = X.compute() if is_dask(X) else X
+        X = in_memory_in_order(X)
         table = as_table(X, sparse=sparse)
         names = list(getattr(X, "columns", ()))
         if set(map(type, names)) == {str} and len(set(names)) == len(names):

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from fastmix._data.checks import check_finite
-from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.local import LocalSource
+from fastmix._data.sources import ALL_ONES, RowBlock
 from fastmix._engine.memory import Array, read_only
 from fastmix._kernels.distance.sparse import SparseRows
 
@@ -16,14 +17,6 @@ class SparseBlock(RowBlock):
 
     def check_finite(self) -> None:
         """The source has done this."""
-
-    def dense_rows(self, rows: Array, n_features: int) -> Array:
-        starts, columns, values = self.X
-        dense = np.zeros((len(rows), n_features), values.dtype)
-        for target, row in zip(dense, rows, strict=True):
-            stored = slice(starts[row], starts[row + 1])
-            target[columns[stored]] = values[stored]
-        return dense
 
 
 def _canonical(matrix: Any) -> Any:
@@ -39,24 +32,28 @@ def _canonical(matrix: Any) -> Any:
     return table
 
 
-class SparseSource(RowSource):
-    is_sparse = True
+class SparseSource(LocalSource):
+    is_sparse = is_resident = True
 
     def __init__(self, X: Any, weights: Array | None = None, n_jobs: int | None = None) -> None:
-        super().__init__(_canonical(X), weights, n_jobs)
+        super().__init__(X, weights, n_jobs, allow_nan=False)
+        table = self._with_weight(_canonical(X))
+        self.X = SparseRows(
+            read_only(table.indptr, np.int64),
+            read_only(table.indices, np.int32),
+            read_only(table.data, self.dtype),
+        )
         self.cells_per_row = len(self.X.values) / self.n_rows + 1
 
-    def _check_dropped(self, X: Any, rows: Array) -> None:
-        pass
-
-    def _convert(self, X: Any) -> Any:
-        return SparseRows(
-            read_only(X.indptr, np.int64),
-            read_only(X.indices, np.int32),
-            read_only(X.data, self.dtype),
-        )
-
-    def _block(self, rows: slice) -> RowBlock:
+    def block(self, rows: slice) -> RowBlock:
         start, stop, _ = rows.indices(self.n_rows)
         part = self.X._replace(starts=self.X.starts[start : stop + 1])
         return SparseBlock(part, self.weights[rows], self.row_numbers[rows], start)
+
+    def rows_at(self, positions: Array) -> RowBlock:
+        starts, columns, values = self.X
+        dense = np.zeros((len(positions), self.n_features), self.dtype)
+        for target, row in zip(dense, positions, strict=True):
+            stored = slice(starts[row], starts[row + 1])
+            target[columns[stored]] = values[stored]
+        return RowBlock(read_only(dense), ALL_ONES, self._numbers_at(positions))

@@ -33,6 +33,17 @@ class Summary(NamedTuple):
 
 # Takes a plan and packed reference points. The block summaries' means are relative to those.
 Summariser = Callable[[Plan, Array], Callable[[RowBlock], Summary]]
+# Gives each of a block's rows its component.
+Labeller = Callable[[RowBlock], Array]
+
+
+def from_array(labels: Array) -> Labeller:
+    """The labeller that reads `labels`, which has one for each row of the source."""
+    return lambda block: labels[block.span]
+
+
+def _unlabelled(block: RowBlock) -> Array:
+    return NO_LABELS
 
 
 def _prepare(
@@ -46,7 +57,7 @@ def _prepare(
 def _expect_block(
     gaussians: Gaussians,
     packed: PackedModel,
-    labels: Array,
+    labels_of: Labeller,
     plan: Plan,
     references: Array,
     n_jobs: int | None,
@@ -54,14 +65,12 @@ def _expect_block(
 ) -> Summary:
     division, data, work, sums = _prepare(block, gaussians.kind, plan, references, n_jobs)
     cutoff, scores = _NEGLIGIBLE[plan.origin.dtype], np.empty(division.n_parts)
-    target = sums
+    target, labels = sums, read_only(labels_of(block), np.int32)
     if plan.has_gaps:
         target = (GappyFullSums if gaussians.kind.has_matrices else GappyDiagonalSums)(
             sums, packed.model
         )
-    passes.expect_and_sum(
-        division, data, packed.model, labels[block.span], cutoff, work, target, scores
-    )
+    passes.expect_and_sum(division, data, packed.model, labels, cutoff, work, target, scores)
     score = sum(scores.tolist())
     if not math.isfinite(score):
         block.check_finite()
@@ -72,25 +81,28 @@ def _expect_block(
 
 
 def expected(
-    gaussians: Gaussians, log_weights: Array | float, n_jobs: int | None, labels: Array = NO_LABELS
+    gaussians: Gaussians,
+    log_weights: Array | float,
+    n_jobs: int | None,
+    labels_of: Labeller = _unlabelled,
 ) -> Summariser:
     """Summarise rows under the responsibilities of a mixture."""
 
     def prepare(plan: Plan, references: Array) -> Any:
         packed = pack_model(gaussians, log_weights, plan, n_jobs)
-        return functools.partial(_expect_block, gaussians, packed, labels, plan, references, n_jobs)
+        return functools.partial(
+            _expect_block, gaussians, packed, labels_of, plan, references, n_jobs
+        )
 
     return prepare
 
 
 def labelled(
-    kind: CovarianceType, labels: Array, references: Array, n_jobs: int | None
+    kind: CovarianceType, labels_of: Labeller, references: Array, n_jobs: int | None
 ) -> Summariser:
     """Summarise rows that each belong to one component. It reuses the compiled pass of EM."""
     unit = kind.identity(*references.shape)
-    return expected(
-        Gaussians(kind, references, unit, unit), 0.0, n_jobs, read_only(labels, np.int32)
-    )
+    return expected(Gaussians(kind, references, unit, unit), 0.0, n_jobs, labels_of)
 
 
 def given(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmix._data.checks import check_finite, check_output_size, float_dtype
 from fastmix._data.conversion import as_float_rows
-from fastmix._data.reading import source_for
+from fastmix._data.reading import local_source_for
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._data.sparse import SparseSource
 from fastmix._distance.packing import choose_frame
@@ -23,7 +23,8 @@ from fastmix.cluster._screens import frame_for, screen_for
 _FEW_ROWS, _FEW_CELLS = 32, 1 << 18
 
 
-def _passes_for(source: RowSource, centres: Array) -> Passes:
+def passes_for(source: RowSource, centres: Array) -> Passes:
+    """The passes that measure the source's rows against these fixed centres."""
     frame = frame_for(source) if source.is_sparse else choose_frame(centres, source.dtype)
     return Passes.prepare(source, centres, screen_for(source, len(centres), frame))
 
@@ -39,8 +40,8 @@ def nearest_centres(table: Any, centres: Array, n_jobs: int | None) -> Array:
         check_finite(table)
         label_few_rows(split(n_rows, 0, 1), as_float_rows(table, n_jobs), centres, labels)
         return labels
-    source = source_for(table, None, n_jobs)
-    passes = _passes_for(source, centres)
+    source = local_source_for(table, None, n_jobs)
+    passes = passes_for(source, centres)
     for block in source.blocks(passes.cycles_per_row):
         passes.label(block, labels[block.span])
     return labels
@@ -57,14 +58,14 @@ def distances_to_centres(table: Any, centres: Array, n_jobs: int | None) -> Arra
         )
         return distances
     source = SparseSource(table, None, n_jobs)
-    passes = _passes_for(source, centres)
+    passes = passes_for(source, centres)
     for block in source.blocks(passes.cycles_per_row):
         np.sqrt(sparse_squares(block, passes.centres, n_jobs), out=distances[block.span])
     return distances
 
 
 def inertia_of(source: RowSource, centres: Array) -> float:
-    passes = _passes_for(source, centres)
+    passes = passes_for(source, centres)
 
     def of_block(block: RowBlock) -> float:
         return passes.inertia(block, passes.label(block))

@@ -12,16 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from fastmix._data.checks import (
     as_parameter,
     as_random_state,
-    as_table,
     check_flag,
     check_integer,
     check_non_negative,
     check_option,
     is_dask,
 )
+from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, atomic, row_by_row
 from fastmix._data.progress import progress
-from fastmix._data.reading import source_for
+from fastmix._data.reading import as_any_table, source_for
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
@@ -31,11 +31,12 @@ from fastmix.cluster._assignment import (
     nearest_centres,
 )
 from fastmix.cluster._lloyd import mean_variance, run_lloyd
-from fastmix.cluster._seeding import choose_seeds
+from fastmix.cluster._seeding import plusplus_seeds, random_seeds
 
 _RANDOM_STARTS = 10
 
 
+@names_columns
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,
@@ -67,15 +68,16 @@ def kmeans_plusplus(
     indices : ndarray of shape (n_clusters,)
     """
     check_n_jobs(n_jobs)
-    check_integer(n_clusters, "n_clusters", 1)
+    count = check_integer(n_clusters, "n_clusters", 1)
     if n_local_trials is not None:
-        check_integer(n_local_trials, "n_local_trials", 1)
-    table, rng = as_table(X, sparse=True), as_random_state(random_state)
+        n_local_trials = check_integer(n_local_trials, "n_local_trials", 1)
+    table, rng = as_any_table(X), as_random_state(random_state)
+    if is_dask(X):
+        table.check_order()
     source = source_for(table, sample_weight, n_jobs)
-    source.check_enough_rows(n_clusters, "n_clusters")
-    rows = source.for_seeding(rng)
-    seeds = choose_seeds(rows, n_clusters, rng, n_local_trials)
-    return rows.take(seeds), np.array([rows.row_numbers[seed] for seed in seeds])
+    source.check_enough_rows(count, "n_clusters")
+    seeds = plusplus_seeds(source, count, rng, n_local_trials)
+    return np.array(seeds.X), seeds.row_numbers
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -163,20 +165,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return int(self.n_init)
 
     def _start(self, table: Any, source: RowSource, rng: np.random.RandomState) -> Array:
+        count = int(self.n_clusters)
         if not isinstance(self.init, str):
-            given = (
-                self.init(table, self.n_clusters, random_state=rng)
-                if callable(self.init)
-                else self.init
-            )
+            given = self.init(table, count, random_state=rng) if callable(self.init) else self.init
             given = given.toarray() if scipy.sparse.issparse(given) else given
-            return as_parameter(given, "init", (self.n_clusters, source.n_features))
-        rows = source.for_seeding(rng)
+            return as_parameter(given, "init", (count, source.n_features))
         if self.init == "k-means++":
-            return rows.take(choose_seeds(rows, self.n_clusters, rng))
-        shares = rows.shares()
-        shares = np.full(rows.n_rows, 1 / rows.n_rows) if shares is None else shares
-        return rows.take(rng.choice(rows.n_rows, self.n_clusters, replace=False, p=shares))
+            return plusplus_seeds(source, count, rng).X
+        return random_seeds(source, count, rng, by_shares=True).X
 
     @atomic
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -210,10 +206,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        self.cluster_centers_ = best.centres.astype(source.dtype)
+        self.cluster_centers_ = best.centres.astype(source.dtype, copy=False)
         if best.labels is not None and source.n_rows == table.shape[0]:
             self.labels_ = best.labels
-        else:  # rows without weight took no part, and large sources keep no labels
+        elif is_dask(X) and table.is_shuffled:
+            self.labels_ = table.refused_result()
+        else:  # rows without weight took no part, and Dask keeps no labels
             self.labels_ = self.predict(X)
         self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
         return self
@@ -244,6 +242,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """The distance from each row to each centre, of shape (n_samples, n_clusters)."""
         return distances_to_centres(*self._read_rows(X), self.n_jobs)
 
+    @names_columns
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
         table, centres = self._read_rows(X)

@@ -13,16 +13,21 @@ from fastmix._data.checks import FLOAT32, FLOAT64
 from fastmix._data.progress import Advance, silent
 from fastmix._data.reductions import all_of, largest
 from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.sparse import SparseSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.lloyd import COUNT, MASS, Clusters, update_means
-from fastmix.cluster._passes import Changes, Passes, Survey
+from fastmix._kernels.distance.screen import PANEL
+from fastmix.cluster._passes import NO_ANCHORS, Changes, Passes, Survey
 from fastmix.cluster._screens import Screen, frame_for, screen_for
+from fastmix.cluster._sparse_means import corrected_means
 
 # Sums are taken afresh once their rounding errors are magnified this much.
 _MAX_WEAR = 1e4
 # Sparse sums have no anchors, so the mean of equal rows may be this far off, relatively.
 _SPARSE_NOISE = 1e-11
+# With less inertia than this share of the centres' squared norms, that rounding can show in it.
+_SPARSE_INERTIA = 1e-17
 _SETTLING_SHARE = 0.01  # of the rows, that move in a pass
 
 
@@ -44,12 +49,12 @@ def _merge_surveys(a: Survey, b: Survey) -> Survey:
         a.sums + b.sums,
         a.inertia + b.inertia,
         np.where(keep, a.farthest_distances, b.farthest_distances),
-        np.where(keep[:, None], a.farthest_rows, b.farthest_rows),
+        np.where(keep, a.farthest_positions, b.farthest_positions),
     )
 
 
 def _anchors_at(source: RowSource, centres: Array) -> Array:
-    return np.zeros(centres.shape) if source.is_sparse else centres
+    return centres[:, :0] if source.is_sparse else centres
 
 
 def mean_variance(source: RowSource) -> float:
@@ -64,7 +69,7 @@ def mean_variance(source: RowSource) -> float:
             passes.cycles_per_row,
         )
         mass = found.sums[0, MASS]
-        mean = anchor + found.sums[:, :MASS] / mass
+        mean = found.sums[:, :MASS] / mass + (0 if source.is_sparse else anchor)
         return mean, float(found.inertia[0] / mass - np.square(mean - point).sum())
 
     with np.errstate(over="ignore", invalid="ignore"):
@@ -79,7 +84,8 @@ def mean_variance(source: RowSource) -> float:
 class _Run:
     """The state of one run."""
 
-    def __init__(self, source: RowSource, centres: Array) -> None:
+    def __init__(self, source: RowSource, centres: Array, corrects_means: bool) -> None:
+        self.corrects_means = corrects_means
         self.source, self.frame, self.centres = source, frame_for(source), centres
         self.screen = screen_for(source, len(centres), self.frame)
         no_sums = np.zeros((len(centres), source.n_features + 2))
@@ -113,9 +119,8 @@ class _Run:
         self.has_moved = False
         return changes
 
-    def survey(self, centres: Array) -> Survey:
+    def survey(self, centres: Array, anchors: Array) -> Survey:
         passes = Passes.prepare(self.source, centres, Screen(self.frame))
-        anchors = _anchors_at(self.source, centres)
         labelling = None if self.memories else self._labelling()
 
         def step(block: RowBlock, memory: Any) -> tuple[Survey, Any]:
@@ -126,9 +131,14 @@ class _Run:
             step, _merge_surveys, passes.cycles_per_row, self.memories
         )[0]
 
-    def labels(self) -> Array:
-        padded = np.concatenate([memory.labels for memory in self.memories or []])
-        return padded[padded < len(self.centres)]
+    def _labels_by_block(self) -> list[Array]:
+        padded, count = [memory.labels for memory in self.memories or []], len(self.centres)
+        return [each[: len(each) - np.count_nonzero(each[-PANEL:] == count)] for each in padded]
+
+    def finish(self) -> Array | None:
+        """The labels, if the source keeps them. The rest of the rows' state is freed first."""
+        labels, self.memories = self._labels_by_block(), None
+        return np.concatenate(labels) if labels else None
 
     def _apply(self, changes: Array) -> tuple[Array, Array, Array]:
         """The new means, their moves and their wear."""
@@ -139,7 +149,7 @@ class _Run:
         return results
 
     def _refresh(self, centres: Array) -> tuple[Array, Survey]:
-        found = self.survey(centres)
+        found = self.survey(centres, _anchors_at(self.source, centres))
         self.clusters = self._fresh_clusters(centres, found.sums)
         return self._apply(np.zeros(found.sums.shape))[0], found
 
@@ -147,18 +157,21 @@ class _Run:
         """Move to the means. Returns the sum of squared moves, and if any cluster was refilled."""
         means, moves, wear = self._apply(changes)
         counts = self.clusters.sums[:, COUNT]
-        if all_of(counts) and largest(wear) < _MAX_WEAR:
+        if all_of(counts) and largest(wear) < _MAX_WEAR and not self.corrects_means:
             return self._record_moves(means, moves), False
         # Twice, so that the mean of equal rows is exactly that row and none of them looks far off.
         means, _ = self._refresh(np.where(np.isfinite(means), means, self.centres))
         means, found = self._refresh(means)
+        if self.corrects_means and isinstance(self.source, SparseSource):
+            means = corrected_means(self.source, np.concatenate(self._labels_by_block()), means)
         empty, distances = np.flatnonzero(counts == 0), found.farthest_distances
         noise = _SPARSE_NOISE * np.abs(means).max(axis=1) * self.source.is_sparse
         donors = np.argsort(np.where(distances > noise, -distances, 0), kind="stable")[: len(empty)]
         donors = donors[distances[donors] > noise[donors]]
         refilled = empty[: len(donors)]
-        means[refilled] = found.farthest_rows[donors]
-        self.clusters.anchors[refilled] = _anchors_at(self.source, means[refilled])
+        if len(refilled):
+            means[refilled] = self.source.rows_at(found.farthest_positions[donors]).X
+            self.clusters.anchors[refilled] = _anchors_at(self.source, means[refilled])
         return self.move_to(means), len(refilled) > 0
 
     def move_to(self, centres: Array) -> float:
@@ -179,17 +192,23 @@ class _Run:
 
 
 def _iterate(
-    source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
+    source: RowSource,
+    centres: Array,
+    max_iter: int,
+    tolerance: float,
+    advance: Advance,
+    corrects_means: bool = False,
 ) -> tuple[_Run, int]:
     """Iterate until no label changes, or the squared moves add up to at most `tolerance`."""
-    run, n_iter = _Run(source, np.array(centres, np.float64, order="C")), 0
+    run, n_iter = _Run(source, np.array(centres, np.float64, order="C"), corrects_means), 0
     while n_iter < max_iter:
         n_iter += 1
-        changes = run.reassign()
-        shift, refilled = run.update(changes.sums)
-        advance(rows_moved=changes.n_changed)
+        sums, n_changed = run.reassign()
+        shift, refilled = run.update(sums)
+        del sums  # with many columns they are as large as the centres
+        advance(rows_moved=n_changed)
         is_settled = shift <= tolerance if tolerance else not run.has_moved  # tiny squares vanish
-        if not refilled and (is_settled or not changes.n_changed):
+        if not refilled and (is_settled or not n_changed):
             break
     if source.dtype == FLOAT32:  # the labels must belong to the centres that the caller will hold
         run.move_to(run.centres.astype(FLOAT32).astype(FLOAT64))
@@ -203,16 +222,20 @@ def run_lloyd(
     source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
 ) -> Clustering:
     run, n_iter = _iterate(source, centres, max_iter, tolerance, advance)
-    found = run.survey(run.centres)
+    found = run.survey(run.centres, NO_ANCHORS)
+    if source.is_sparse:
+        norms = np.einsum("c,cj,cj->", found.sums[:, MASS], run.centres, run.centres)
+        if 0 < found.inertia.sum() < _SPARSE_INERTIA * norms:
+            run, n_iter = _iterate(source, centres, max_iter, tolerance, advance, True)
+            found = run.survey(run.centres, NO_ANCHORS)
     n_filled = int(np.count_nonzero(found.sums[:, COUNT]))
-    labels = run.labels() if run.memories else None
-    return Clustering(run.centres, float(found.inertia.sum()), n_iter, n_filled, labels)
+    return Clustering(run.centres, float(found.inertia.sum()), n_iter, n_filled, run.finish())
 
 
 @np.errstate(all="ignore")
 def labels_and_centres(
     source: RowSource, centres: Array, max_iter: int, tolerance: float
-) -> tuple[Array, Array]:
-    """The same for finite rows in memory, without the last pass that measures the result."""
+) -> tuple[Any, Array]:
+    """The same for finite rows, without the last pass. The labels are None on Dask."""
     run, _ = _iterate(source, centres, max_iter, tolerance, silent)
-    return run.labels(), run.centres
+    return run.finish(), run.centres

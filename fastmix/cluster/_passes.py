@@ -26,7 +26,9 @@ from fastmix.cluster._screens import Screen, bytes_repay, pack_dense_centres, pa
 
 _ROWS_PER_SUM = 16  # fewer rows for each cluster would not repay zeroing and merging a part's sums
 _GAP = 16  # spare numbers keep each part's results off its neighbour's cache lines
-_NO_ANCHORS = np.empty((0, 0))
+# With this many rows to relabel, screening their whole panel is cheaper than packing them anew.
+_CROWD = PANEL // 3
+NO_ANCHORS = np.empty((0, 0))
 
 
 class Changes(NamedTuple):
@@ -37,10 +39,10 @@ class Changes(NamedTuple):
 class Survey(NamedTuple):
     """For each cluster, measured from its centre."""
 
-    sums: Array
+    sums: Array  # of only the mass and the count, if there were no anchors
     inertia: Array
     farthest_distances: Array
-    farthest_rows: Array
+    farthest_positions: Array
 
 
 @reused
@@ -67,7 +69,9 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
 
 
 def _added_up(by_part: Array) -> Array:
-    return by_part[0] if len(by_part) == 1 else by_part.sum(axis=0)
+    if len(by_part) == 2:  # as for the largest sums, of which a third copy would raise the peak
+        by_part[0] += by_part[1]
+    return by_part[0] if len(by_part) <= 2 else by_part.sum(axis=0)
 
 
 class Passes(NamedTuple):
@@ -105,7 +109,7 @@ class Passes(NamedTuple):
         screened = (1, 1) if isinstance(self.centres, SparseCentres) else self.shape
         return _scratch(division.n_workers, *screened, self.codes)
 
-    def _divide(self, block: RowBlock) -> tuple[Split, Array]:
+    def _divide(self, block: RowBlock, anchors: Array) -> tuple[Split, Array]:
         """The parts, and zero sums for each."""
         count, n_features = self.shape
         n_cells = (
@@ -117,7 +121,8 @@ class Passes(NamedTuple):
         division = split(
             block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL, max_parts=most
         )
-        return division, np.zeros((division.n_parts, count + _GAP // n_features, n_features + 2))
+        width = n_features + 2 if len(anchors) else 2
+        return division, np.zeros((division.n_parts, count + _GAP // width, width))
 
     def _ready(self, memory: lloyd.Memory | None, block: RowBlock) -> lloyd.Memory:
         """The block's memory, with panels in these passes' codes."""
@@ -131,13 +136,14 @@ class Passes(NamedTuple):
             return memory._replace(packed=packed)
         padded = round_up(block.n_rows, PANEL)
         labels = np.full(padded, self.shape[0], np.int32)
-        return lloyd.Memory(labels, np.zeros(padded, np.float32), packed)
+        crowd = PANEL + 1 if isinstance(block, SparseBlock) else _CROWD  # those are never packed
+        return lloyd.Memory(labels, np.zeros(padded, np.float32), packed, crowd)
 
     def reassign(
         self, drift: Array, anchors: Array, block: RowBlock, memory: lloyd.Memory | None
     ) -> tuple[Changes, lloyd.Memory]:
         count, memory = self.shape[0], self._ready(memory, block)
-        division, sums = self._divide(block)
+        division, sums = self._divide(block, anchors)
         n_changed, work = np.empty(division.n_parts, np.int64), self._work(division)
         lloyd.reassign(
             division,
@@ -170,7 +176,7 @@ class Passes(NamedTuple):
         return labels
 
     def _measure(self, anchors: Array, block: RowBlock, labels: Array) -> list[Array]:
-        count, (division, sums) = self.shape[0], self._divide(block)
+        count, (division, sums) = self.shape[0], self._divide(block, anchors)
         shape = division.n_parts, count + _GAP
         found = lloyd.Findings(sums, np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64))
         lloyd.survey(
@@ -181,10 +187,9 @@ class Passes(NamedTuple):
         return [result[:, :count] for result in found]
 
     def inertia(self, block: RowBlock, labels: Array) -> float:
-        return float(self._measure(_NO_ANCHORS, block, labels)[1].sum())
+        return float(self._measure(NO_ANCHORS, block, labels)[1].sum())
 
     def survey(self, anchors: Array, block: RowBlock, labels: Array) -> Survey:
-        count, n_features = self.shape
         sums, inertia, distances, rows = self._measure(anchors, block, labels)
-        farthest = block.dense_rows(rows[distances.argmax(axis=0), np.arange(count)], n_features)
+        farthest = block.start + rows[distances.argmax(axis=0), np.arange(self.shape[0])]
         return Survey(_added_up(sums), _added_up(inertia), distances.max(axis=0), farthest)

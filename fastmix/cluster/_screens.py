@@ -8,6 +8,7 @@ import numpy as np
 from fastmix._data.checks import FLOAT64
 from fastmix._data.reductions import largest
 from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.sparse import SparseSource
 from fastmix._distance.packing import FEWEST_FRAME_ROWS, choose_frame, pack_probes, packing_scratch
 from fastmix._engine.memory import Array, aligned_zeros, read_only
 from fastmix._engine.target import HAS_BYTE_DOT, HAS_SHORT_DOT
@@ -40,7 +41,7 @@ class Screen(NamedTuple):
 
 
 def frame_for(source: RowSource) -> Frame:
-    if not source.is_sparse:
+    if not isinstance(source, SparseSource):
         return choose_frame(source.preview(FEWEST_FRAME_ROWS).X, source.dtype)
     stored = np.append(source.X.values[:1000], 0)[:, None]
     scale = choose_frame(np.vstack([stored, -stored]), FLOAT64).scale
@@ -101,7 +102,7 @@ def pack_sparse_centres(centres: Array, scale: float, n_jobs: int | None) -> Spa
     count, n_features = centres.shape
     width = round_up(count, CENTRE_LANES)
     packed = SparseCentres(
-        aligned_zeros((n_features, width), np.float64), np.empty((2, width)), count, scale
+        aligned_zeros((n_features, width), np.float64), np.empty((3, width)), count, scale
     )
     division = split(width // CENTRE_LANES, 16 * n_features, n_jobs)
     rows = packing_scratch(division.n_workers, 1)[0]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._data.checks import as_parameter, as_table
+from fastmix._data.errors import names_columns
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
@@ -42,6 +43,7 @@ def _read_gaussians(
     return from_factors(kind, means, values, name)
 
 
+@names_columns
 def log_density(
     X: ArrayLike,
     means: ArrayLike,
@@ -80,6 +82,7 @@ def log_density(
     return densities[:, 0] if np.ndim(means) == 1 else densities
 
 
+@names_columns
 def responsibilities(
     X: ArrayLike,
     weights: ArrayLike,

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._data.checks import as_parameter, as_table, check_finite
+from fastmix._data.checks import as_parameter, as_table, check_finite, in_memory_together
 from fastmix._data.conversion import as_float_rows
+from fastmix._data.errors import names_columns
 from fastmix._data.reading import source_for
 from fastmix._data.reductions import all_finite
 from fastmix._engine.threads import check_n_jobs
@@ -31,6 +32,7 @@ def _labelled(moments: Moments, kind: covariance.CovarianceType) -> WeightedMome
     return result
 
 
+@names_columns
 def weighted_moments(
     X: ArrayLike, resp: ArrayLike, covariance_type: str = "full", *, n_jobs: int | None = None
 ) -> WeightedMoments:
@@ -54,6 +56,7 @@ def weighted_moments(
         `mass` (n_components,), `means` (n_components, n_features) and `covariances`.
     """
     check_n_jobs(n_jobs)
+    X, resp = in_memory_together(X, resp)
     kind, source = (
         covariance.covariance_type(covariance_type),
         source_for(as_table(X), None, n_jobs),

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmix._data.sources import RowSource
+from fastmix._data.dense import ArraySource, in_memory, sample_of
 from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix.cluster._lloyd import labels_and_centres
-from fastmix.cluster._seeding import choose_seeds
+from fastmix.cluster._seeding import plusplus_seeds
 from fastmix.mixture._diagnosis import find_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._loop import accelerated_steps, run_em
@@ -73,11 +73,11 @@ def _try(
 
 
 def _from_kmeans(
-    problem: Problem, view: RowSource, count: int, rng: np.random.RandomState
+    problem: Problem, view: ArraySource, count: int, rng: np.random.RandomState
 ) -> Mixture:
     # With many clusters, the usual few trials often leave two of them to one seed.
     n_trials = min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else None
-    seeds = view.take(choose_seeds(view, count, rng, n_trials))
+    seeds = plusplus_seeds(view, count, rng, n_trials).X
     tolerance = _LLOYD_TOL * float(np.einsum("ij,ij->", view.X, view.X)) / view.X.size
     return partition(problem, labels_and_centres(view, seeds, _LLOYD_STEPS, tolerance)[0], count)
 
@@ -92,7 +92,7 @@ def _candidates(
 ) -> list[Candidate]:
     """The best first. Two that agree on the best so far end the search."""
     ranked: list[Candidate] = []
-    for view in itertools.islice(views_of(problem.source, problem.kind), most):
+    for view in itertools.islice(views_of(in_memory(problem.source), problem.kind), most):
         candidate = _try(problem, functools.partial(_from_kmeans, problem, view, count, rng))
         if candidate is None:
             continue
@@ -114,7 +114,9 @@ def _raced(problem: Problem, starts: list[Mixture]) -> list[Candidate]:
 def _sound_moves(
     trial: Problem, partitions: list[Array], count: int, rng: np.random.RandomState
 ) -> list[Candidate]:
-    filled = replace(trial, source=stand_ins(trial.source, profile_of(trial), count, rng)[0])
+    filled = replace(
+        trial, source=stand_ins(in_memory(trial.source), profile_of(trial), count, rng)[0]
+    )
     moves = (_try(trial, functools.partial(partition, filled, each, count)) for each in partitions)
     return [move for move in moves if move and move.is_sound]
 
@@ -138,7 +140,7 @@ def _winner(problem: Problem, n_sampled: int, rivals: list[Candidate]) -> Candid
 
 
 def _with_small_clusters(
-    problem: Problem, sample: RowSource, best: Candidate, rng: np.random.RandomState
+    problem: Problem, sample: ArraySource, best: Candidate, rng: np.random.RandomState
 ) -> Mixture:
     """Move spare components to groups of rows that the mixture fits badly, while that helps."""
     is_thin, count = thinly_sampled(problem, sample, best.mixture), len(best.mixture.weights)
@@ -168,21 +170,21 @@ def sample_rows_for(count: int, n_features: int) -> int:
     return max(_SAMPLE_ROWS, count * max(_ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY * n_features))
 
 
-def _distinct(source: RowSource) -> RowSource:
+def _distinct(source: ArraySource) -> ArraySource:
     """Sorted, with copies merged: the start is the same in any order, weighted or repeated."""
     rows = source.whole()
     order = np.lexsort(rows.X.T)
     X = rows.X[order]
     firsts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
     weights = np.add.reduceat(rows.all_weights()[order], firsts) * source.weight_unit
-    merged = RowSource(X[firsts], weights, source.n_jobs)
+    merged = ArraySource(X[firsts], weights, source.n_jobs)
     merged.n_observations = source.n_observations
     return merged
 
 
 def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -> list[Mixture]:
     """The best start, then others to fall back on if it collapses on the way to convergence."""
-    sample = problem.source.sample(sample_rows_for(count, problem.source.n_features), rng)
+    sample = sample_of(problem.source, sample_rows_for(count, problem.source.n_features), rng)
     sample.whole().check_finite()
     if sample.n_rows <= _FEW_ROWS and not sample.has_gaps:
         sample = _distinct(sample)

@@ -136,7 +136,7 @@ covariance_prior_
         prior = Prior(
             self.weight_concentration_prior_type == "dirichlet_process",
             _positive(
-                self.weight_concentration_prior, "weight_concentration_prior", 1 / self.n_components
+                self.weight_concentration_prior, "weight_concentration_prior", 1 / self._count
             ),
             _positive(self.mean_precision_prior, "mean_precision_prior", tightness),
             mean,

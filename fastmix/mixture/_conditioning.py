@@ -1,5 +1,6 @@
 """The distribution of some columns of a mixture, alone or given the others."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,14 +40,23 @@ def column_positions(columns: Any, n_features: int, names: Array | None) -> Arra
     return positions
 
 
-def in_order_of(names: Array | None, values: Any) -> Any:
-    """Values that are labelled by column name, as a list. Others stay as they are."""
+def in_order_of(positions: Array, names: Array | None, values: Any) -> Any:
+    """Values that are labelled by column name or position, as a list. Others stay as they are."""
     labels = list(values.keys()) if hasattr(values, "keys") else []
-    if names is None or not any(isinstance(label, str) for label in labels):
-        return values
-    if missing := [name for name in names if name not in labels]:
+    if names is not None and any(isinstance(label, str) for label in labels):
+        wanted = list(names)
+    else:
+        wanted = positions.tolist()
+        n_found = sum(position in labels for position in wanted)
+        # A Series' default index says nothing, unless it is also the only labelling there can be.
+        is_default = labels == list(range(len(wanted))) and (
+            names is not None or n_found < len(wanted)
+        )
+        if not isinstance(values, Mapping) and (is_default or not n_found):
+            return values
+    if missing := [label for label in wanted if label not in labels]:
         raise ValueError(f"values has no entry for the column {missing[0]!r}.")
-    return [values[name] for name in names]
+    return [values[label] for label in wanted]
 
 
 def marginal(kind: CovarianceType, model: Parameters, kept: Array) -> Parameters:

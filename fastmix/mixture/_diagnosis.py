@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import SPHERICAL, CovarianceType
 from fastmix._gaussian.factors import NotPositiveDefiniteError
@@ -120,7 +120,7 @@ def explained_failure(problem: Problem) -> Iterator[None]:
     try:
         yield
     except NotPositiveDefiniteError as error:
-        problem.source.reduce(RowBlock.check_finite, lambda *_: None, 1)
+        problem.source.check_finite()
         owner = (
             "shared covariance"
             if problem.kind.is_shared

@@ -14,7 +14,7 @@ from fastmix._gaussian.evaluation import log_of
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan, careful_plan, choose_plan, fastest_plan, gappy_plan
-from fastmix._gaussian.summary import Summariser, expected, labelled
+from fastmix._gaussian.summary import Labeller, Summariser, expected, labelled
 from fastmix.mixture._columns import Columns
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._given import Given
@@ -121,10 +121,10 @@ class Problem:
         mean_score, after = self._after_pass(summariser, plan, old.means, old)
         return self.bound(mixture, mean_score, after), after
 
-    def from_labels(self, labels: Array, references: Array) -> Mixture:
+    def from_labels(self, labels_of: Labeller, references: Array) -> Mixture:
         """The mixture of a partition of the rows. Each reference lies in or near its cell."""
         plan = careful_plan(self.source.n_features)
         if not self.is_small:
             plan = fastest_plan(self.kind, references, self.source.dtype)
-        summariser = labelled(self.kind, labels, references, self.source.n_jobs)
+        summariser = labelled(self.kind, labels_of, references, self.source.n_jobs)
         return self._after_pass(summariser, plan, references, None)[1]

@@ -58,6 +58,11 @@ class EMEstimator(MixtureModel, ABC):
     verbose_interval: int
     lower_bound_: float
 
+    @property
+    def _count(self) -> int:
+        """`n_components` as a Python integer, which cannot overflow."""
+        return int(self.n_components)
+
     @abstractmethod
     def _specialise(self, problem: Problem) -> Problem:
         """Add what this estimator knows or assumes to the maximum-likelihood problem."""
@@ -88,21 +93,19 @@ class EMEstimator(MixtureModel, ABC):
             floor = Floor.automatic(columns, kind)
         else:
             floor = Floor.fixed(float(self.reg_covar))
-        is_small = is_small_job(source.n_rows, kind, (self.n_components, source.n_features))
+        is_small = is_small_job(source.n_rows, kind, (self._count, source.n_features))
         return self._specialise(Problem(source, kind, floor, columns, is_small=is_small))
 
     def _starts(self, problem: Problem, rng: np.random.RandomState) -> list[Mixture]:
         if is_auto(self.init_params):
-            return automatic_starts(problem, self.n_components, rng)
+            return automatic_starts(problem, self._count, rng)
         return [
-            STARTS[self.init_params](
-                seeding_problem(problem, self.n_components, rng), self.n_components, rng
-            )
+            STARTS[self.init_params](seeding_problem(problem, self._count, rng), self._count, rng)
         ]
 
     def _resume(self, problem: Problem) -> Mixture:
         """The fitted attributes as a start."""
-        gaussians, shape = self._gaussians(), (self.n_components, problem.source.n_features)
+        gaussians, shape = self._gaussians(), (self._count, problem.source.n_features)
         if gaussians.means.shape != shape:
             raise ValueError(
                 f"To go on (warm_start or partial_fit), means_ must have the shape {shape} of "
@@ -113,7 +116,7 @@ class EMEstimator(MixtureModel, ABC):
 
     def _best_run(self, problem: Problem, advance: Advance, resumes: bool) -> Run:
         run = functools.partial(
-            run_from, problem, tol=self.tol, max_iter=self.max_iter, advance=advance
+            run_from, problem, tol=self.tol, max_iter=int(self.max_iter), advance=advance
         )
         if resumes:
             return run(self._resume(problem), previous_bound=self.lower_bound_ / problem.bound_unit)
@@ -127,12 +130,14 @@ class EMEstimator(MixtureModel, ABC):
     def _fit_source(
         self, source: RowSource, columns: Columns | None = None, resumes: bool = False
     ) -> tuple[Problem, Run]:
-        source.check_enough_rows(self.n_components, "n_components")
+        source.check_enough_rows(self._count, "n_components")
         check_no_empty_column(source)
         problem = self._problem(source, columns)
         with (
             explained_failure(problem),
-            progress(self.verbose, "EM", "iterations", interval=self.verbose_interval) as advance,
+            progress(
+                self.verbose, "EM", "iterations", interval=int(self.verbose_interval)
+            ) as advance,
         ):
             run = self._best_run(problem, advance, resumes)
         self._store(problem, run.mixture)

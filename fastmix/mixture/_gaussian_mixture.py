@@ -8,7 +8,7 @@ import numpy as np
 import sklearn.mixture
 from numpy.typing import ArrayLike
 
-from fastmix._data.checks import as_parameter, is_auto
+from fastmix._data.checks import as_parameter, in_memory_together, is_auto
 from fastmix._data.estimator import atomic
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import covariance_type
@@ -128,7 +128,7 @@ class GaussianMixture(EMEstimator):
         self.n_jobs = n_jobs
 
     def _given(self, problem: Problem) -> Given:
-        shape = self.n_components, problem.source.n_features
+        shape = self._count, problem.source.n_features
         return read_given(
             problem.kind,
             shape,
@@ -181,6 +181,7 @@ class GaussianMixture(EMEstimator):
         """
         self._check_parameters()
         is_first = not hasattr(self, "means_")
+        X, sample_weight = in_memory_together(X, sample_weight)
         chunk = mixture_source(
             self._read_table(X, reset=is_first), sample_weight, self.missing, self.n_jobs
         )
@@ -190,7 +191,7 @@ class GaussianMixture(EMEstimator):
             stream = Stream(**self._stream)
         else:
             stream = stream_from(self._gaussians(), chunk)
-        reserve, to_fit = keep_young_rows(stream, chunk, self.n_components, is_first)
+        reserve, to_fit = keep_young_rows(stream, chunk, self._count, is_first)
         if to_fit:
             self._fit_source(to_fit)
             self._stream |= {"reserve": reserve, "n_fitted": to_fit.n_rows}
@@ -277,14 +278,14 @@ class GaussianMixture(EMEstimator):
     def condition(self, columns: Any, values: ArrayLike) -> Self:
         """The fitted mixture over the other columns, given one value for each of `columns`.
 
-        A Series or dict of `values` is read by column name.
+        A Series or dict of `values` is read by its labels: column names, or else positions.
         """
         known, model = self._positions(columns), self._parameters()
         rest = np.setdiff1d(np.arange(model.means.shape[1]), known)
         if not len(rest):
             raise ValueError("columns must leave at least one column for the result.")
         names = self.feature_names_in_[known] if hasattr(self, "feature_names_in_") else None
-        given = as_parameter(_conditioning.in_order_of(names, values), "values", known.shape)
+        given = as_parameter(_conditioning.in_order_of(known, names, values), "values", known.shape)
         return self._over_columns(
             _conditioning.conditional(self._kind(), model, known, given, rest), rest
         )

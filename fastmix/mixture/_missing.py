@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.checks import NaNError, check_option
+from fastmix._data.checks import check_option
+from fastmix._data.dense import ArraySource
+from fastmix._data.errors import ColumnError, NaNError
 from fastmix._data.estimator import Method
 from fastmix._data.reading import source_for
 from fastmix._data.sources import RowSource
@@ -25,9 +27,8 @@ def names_missing_option(method: Method) -> Method:
             return method(self, *args, **kwargs)
         except NaNError as error:
             owner = "" if "missing" in vars(self) else " on a GaussianMixture"
-            raise NaNError(
-                f'{error} To treat NaN as missing, set missing="marginalize"{owner}.'
-            ) from None
+            error.args = (f'{error} To treat NaN as missing, set missing="marginalize"{owner}.',)
+            raise
 
     return typing.cast(Method, explained)
 
@@ -41,12 +42,12 @@ def check_no_empty_column(source: RowSource) -> None:
     if source.has_gaps:
         is_empty = source.reduce(lambda block: np.isnan(block.X).all(axis=0), np.logical_and, 1)
         if is_empty.any():
-            raise ValueError(
-                f"Column {is_empty.argmax()} of X holds only NaN, so it cannot be fitted."
-            )
+            column = int(is_empty.argmax())
+            message = f"X holds only NaN in column {column}, so it cannot be fitted."
+            raise ColumnError(message, "X", column)
 
 
-def completions(source: RowSource, columns: Columns, count: int) -> list[RowSource]:
+def completions(source: ArraySource, columns: Columns, count: int) -> list[ArraySource]:
     """Complete rows that stand for an in-memory source's.
 
     Filling gaps with a middling value makes false clusters, and leaving rows out can lose true
@@ -57,7 +58,7 @@ def completions(source: RowSource, columns: Columns, count: int) -> list[RowSour
     rows = source.whole()
     is_gap = np.isnan(rows.X)
     weights = rows.all_weights() * source.weight_unit
-    filled = RowSource(
+    filled = ArraySource(
         np.where(is_gap, columns.middles.astype(source.dtype), rows.X), weights, source.n_jobs
     )
     found = [filled]
@@ -67,7 +68,7 @@ def completions(source: RowSource, columns: Columns, count: int) -> list[RowSour
         _COMPLETE_ROWS_PER_MEAN_ENTRY * count * (source.n_features + 1),
     )
     if is_complete.sum() >= needed:
-        found.append(RowSource(rows.X[is_complete], weights[is_complete], source.n_jobs))
+        found.append(ArraySource(rows.X[is_complete], weights[is_complete], source.n_jobs))
     for completed in found:
         completed.n_observations = source.n_observations * completed.n_rows / source.n_rows
     return found

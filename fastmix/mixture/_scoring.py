@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
 from fastmix._data.checks import as_parameter, as_random_state, check_integer
+from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, row_by_row
 from fastmix._data.reductions import any_of, least
 from fastmix._engine.memory import Array
@@ -72,6 +73,9 @@ class MixtureModel(DensityMixin, Estimator):
             raise ValueError("weights_ must be non-negative, and not all zero.")
         return log_of(weights)
 
+    def _trial(self, n_features: int) -> tuple[Estimator, Array]:
+        return self, self._read_means()[:1]
+
     def _read_rows(self, X: ArrayLike, gaussians: Gaussians) -> Array:
         table = self._read_table(X, reset=False, lazy=True)
         if table.shape[1] != gaussians.means.shape[1]:
@@ -102,6 +106,7 @@ class MixtureModel(DensityMixin, Estimator):
         """The log-likelihood of each row, of shape (n_samples,)."""
         return self._evaluate(X, scores=True).scores
 
+    @names_columns
     @names_missing_option
     def _evidence(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Evidence:
         gaussians = self._gaussians()
@@ -138,7 +143,7 @@ class MixtureModel(DensityMixin, Estimator):
         components : ndarray of shape (n_samples,)
         """
         parameters = self._parameters()
-        check_integer(n_samples, "n_samples", 1)
+        n_samples = check_integer(n_samples, "n_samples", 1)
         rng = as_random_state(self.random_state if random_state is None else random_state)
         return draw_samples(self._kind(), *parameters, n_samples, rng)
 

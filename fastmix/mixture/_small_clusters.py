@@ -9,7 +9,8 @@ import numpy as np
 import scipy.spatial.distance
 import scipy.special
 
-from fastmix._data.sources import GOLDEN, RowBlock, RowSource
+from fastmix._data.dense import ArraySource
+from fastmix._data.sources import GOLDEN, RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.imputation import impute
@@ -34,7 +35,7 @@ class _Rows(NamedTuple):
 class Proposal(NamedTuple):
     """A weighted sample that holds the small groups, and ways to give the new one a component."""
 
-    rows: RowSource
+    rows: ArraySource
     partitions: list[Array]
 
 
@@ -78,9 +79,8 @@ def _collect(
     rows, row_rates = _scored(mixture, n_jobs, block, rates)
     members = np.flatnonzero(row_rates)
     chances = np.minimum(row_rates[members] * rows.weights[members], 1)
-    numbers = block.row_numbers  # they decide, so that the division into blocks does not
-    numbers = numbers.start + members if isinstance(numbers, range) else numbers[members]
-    is_drawn = numbers * GOLDEN % 1 < chances
+    # Row numbers decide, so that the division into blocks does not.
+    is_drawn = block.numbers_at(members) * GOLDEN % 1 < chances
     drawn = rows.at(members[is_drawn])
     return _worst(count, rows), drawn._replace(weights=drawn.weights / chances[is_drawn])
 
@@ -91,7 +91,7 @@ def _merge_collected(
     return _worst(count, _joined(a[0], b[0])), _joined(a[1], b[1])
 
 
-def thinly_sampled(problem: Problem, sample: RowSource, mixture: Mixture) -> Array:
+def thinly_sampled(problem: Problem, sample: ArraySource, mixture: Mixture) -> Array:
     """The components of which all the rows would say much more than the sample does."""
     enough = rows_needed(problem.kind, sample.n_features) + _SPARE_ROWS
     is_sampled = problem.source.n_rows > 2 * sample.n_rows
@@ -166,7 +166,9 @@ def _best_group(problem: Problem, mixture: Mixture, worst: _Rows, typical: float
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def propose_small_cluster(problem: Problem, sample: RowSource, mixture: Mixture) -> Proposal | None:
+def propose_small_cluster(
+    problem: Problem, sample: ArraySource, mixture: Mixture
+) -> Proposal | None:
     """None unless there is a new group, or a component that the sample holds too little of."""
     source, n_jobs, weights = problem.source, sample.n_jobs, mixture.moments.mass
     count = max(_WORST_ROWS, _WORST_ROWS_PER_FEATURE * source.n_features)
@@ -176,7 +178,7 @@ def propose_small_cluster(problem: Problem, sample: RowSource, mixture: Mixture)
     is_thin = thinly_sampled(problem, sample, mixture)
     rates = is_thin * count / (source.n_rows * np.maximum(weights, 1 / sample.n_rows))
     ordinary, row_rates = _scored(mixture, n_jobs, sample.whole(), rates)
-    if sample is source:
+    if sample.n_rows == source.n_rows and sample.n_observations == source.n_observations:
         worst, drawn = _worst(count, ordinary), ordinary.at(np.arange(0))
     else:
         worst, drawn = source.reduce(
@@ -194,7 +196,7 @@ def propose_small_cluster(problem: Problem, sample: RowSource, mixture: Mixture)
     rest = ordinary.at(is_ordinary)
     rest.weights[:] *= max(source.n_rows - rare.weights.sum(), 1) / rest.weights.sum()
     _, X, row_weights = _joined(rare, rest)
-    rows = RowSource(X, row_weights * source.weight_unit, n_jobs, allow_nan=source.has_gaps)
+    rows = ArraySource(X, row_weights * source.weight_unit, n_jobs, allow_nan=source.has_gaps)
     rows.n_observations = source.n_observations
     if group is None:
         return Proposal(rows, [])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.checks import is_auto
+from fastmix._data.dense import ArraySource, in_memory
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.moments import Moments, merge
@@ -86,7 +87,7 @@ def keep_young_rows(
     enough = _rows_to_keep(count, chunk.n_features)
     if stream.reserve is None and (not is_first or chunk.n_rows >= enough):
         return None, chunk if is_first else None
-    rows = chunk.whole()
+    rows = in_memory(chunk).whole()
     rows.check_finite()
     X, weights = np.array(rows.X), rows.all_weights() * chunk.weight_unit
     if stream.reserve is not None:
@@ -95,5 +96,5 @@ def keep_young_rows(
             np.concatenate([stream.reserve[1], weights]),
         )
     is_due = len(X) >= min(2 * stream.n_fitted, enough)
-    to_fit = RowSource(X, weights, chunk.n_jobs, allow_nan=True) if is_due else None
+    to_fit = ArraySource(X, weights, chunk.n_jobs, allow_nan=True) if is_due else None
     return (X, weights) if len(X) < enough else None, to_fit

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastmix._data.sources import RowSource
+from fastmix._data.dense import ArraySource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import SPHERICAL, CovarianceType, ratio
@@ -40,7 +40,7 @@ def _by_kurtosis(standard: Array) -> Array:
         return white @ (axes * np.sqrt(excess + _GAUSSIAN_WEIGHT))
 
 
-def views_of(sample: RowSource, kind: CovarianceType) -> Iterator[RowSource]:
+def views_of(sample: ArraySource, kind: CovarianceType) -> Iterator[ArraySource]:
     """The sample in one metric after another, without end."""
     standard, deviations = standardise(sample.X.astype(np.float64))
 
@@ -53,6 +53,6 @@ def views_of(sample: RowSource, kind: CovarianceType) -> Iterator[RowSource]:
     )
     weights = sample.weights if len(sample.weights) else None
     return itertools.cycle(
-        RowSource(metric(standard).astype(sample.dtype), weights, sample.n_jobs)
+        ArraySource(metric(standard).astype(sample.dtype), weights, sample.n_jobs)
         for metric in metrics
     )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastmix._data.sources import RowSource
+from fastmix._data.dense import ArraySource
 from fastmix._distance.packing import choose_frame, may_hold_non_finite, pack_panels, pack_probes
 from fastmix._engine.launch import kernel
 from fastmix._engine.memory import read_only
@@ -104,7 +104,7 @@ def test_bounds_hold_with_slack_moved_to_short_centres(codes, shape, shrink, bou
     centres, rows = hard_rows(shape, 4 * BLOCK + 1, 2 * PANEL, 33)
     frame = choose_frame(rows, rows.dtype)
     centres = frame.origin + (centres - frame.origin) * shrink
-    pilot = RowSource(rows).whole() if codes is BytePanels else None
+    pilot = ArraySource(rows).whole() if codes is BytePanels else None
     packed = pack_dense_centres(centres, Screen(frame, codes, pilot), 1)
     floors, ceilings = bounds(centres, rows, frame, codes, packed.probes, packed.row_share)
     squares = (distances(centres, rows) * frame.scale) ** 2

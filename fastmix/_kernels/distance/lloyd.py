@@ -25,8 +25,6 @@ from fastmix._kernels.distance.screen import PANEL, Frame
 from fastmix._kernels.tile import list_rows
 
 MASS, COUNT = -2, -1
-# With this many rows to relabel, screening their whole panel is cheaper than packing them anew.
-_WHOLE_PANEL = PANEL // 3
 # Covers the rounding of the drift to float32, now and when it is compared.
 _ROUND_DOWN = 1 - 2.0**-21
 
@@ -41,6 +39,7 @@ class Memory(NamedTuple):
     labels: Array  # n_clusters for a row that has none yet
     expiries: Array  # both are padded to whole panels
     packed: Any  # the rows as panels, or no panels where memory is short
+    crowd: int  # with this many of a panel's rows to relabel, all of it is screened
 
 
 @inline
@@ -48,7 +47,8 @@ def _add_row(
     centres: Any, X: Any, row: int, weight: float, anchors: Array, c: int, sums: Array
 ) -> None:
     """Add a row to cluster c, or with a negative weight take it away."""
-    add_differences(centres, X, row, weight, anchors[c], sums[c])
+    if len(anchors):
+        add_differences(centres, X, row, weight, anchors[c], sums[c])
     sums[c, MASS] += weight
     sums[c, COUNT] += 1 if weight > 0 else -1
 
@@ -114,7 +114,7 @@ def reassign(
     for start in range(part.start, part.stop + 2 * PANEL, PANEL):
         count, p, moved = min(PANEL, part.stop - start), -1, 0
         expired = _expired(memory, drift, start, count) if count > 0 else 0
-        if len(memory.packed.codes) and count_bits(expired) >= _WHOLE_PANEL:
+        if count_bits(expired) >= memory.crowd:
             p = start // PANEL
             list_rows(start, count, np.intp(PANEL), rows)
         else:
@@ -130,7 +130,9 @@ def reassign(
                 rows[lane] = waiting[min(lane, count - 1)]
             store(waiting, (0,), load(waiting, (PANEL,), 1, PANEL))
         if count:
-            find_nearest(centres, X, memory.packed, p, work, worker)
+            # Rows move in the same order with and without kept panels, so sums have the same bits.
+            kept = p if len(memory.packed.codes) else -1
+            find_nearest(centres, X, memory.packed, kept, work, worker)
             moved = _renew(memory, drift, p, count, rows, winners, work.leads[worker])
         _move_rows(centres, X, weights, labels, moves[:n_moves], anchors, sums[part.number])
         changed, n_moves = changed + n_moves, 0
@@ -183,15 +185,14 @@ class Findings(NamedTuple):
 def survey(
     part: Part, X: Any, weights: Array, labels: Array, centres: Any, anchors: Array, found: Findings
 ) -> None:
-    """Measure every row against its centre, from scratch. Without anchors, no sums are taken."""
+    """Measure every row against its centre, from scratch. Without anchors, no differences."""
     sums, inertia = found.sums[part.number], found.inertia[part.number]
     distances, rows = found.farthest_distances[part.number], found.farthest_rows[part.number]
     for row in range(part.start, part.stop):
         c, weight = labels[row], weights[row] if len(weights) else 1.0
         distance = distance_to(centres, c, X, row)
         inertia[c] += weight * distance * distance
-        if len(anchors):
-            _add_row(centres, X, row, weight, anchors, c, sums)
+        _add_row(centres, X, row, weight, anchors, c, sums)
         if distance > distances[c]:
             distances[c], rows[c] = distance, row
 
@@ -199,7 +200,7 @@ def survey(
 class Clusters(NamedTuple):
     """Each mean is its cluster's anchor plus the weighted mean difference in its sums."""
 
-    anchors: Array
+    anchors: Array  # without columns for sparse rows, whose anchors are 0
     sums: Array
     turnover: Array  # how much has passed through each cluster's differences, and its mass
 
@@ -227,7 +228,8 @@ def update_means(
         squares = longest = 0.0
         for j in range(n_features):
             sums[j] += changes[c, j]
-            means[c, j] = clusters.anchors[c, j] + sums[j] / mass if is_filled else centres[c, j]
+            anchor = clusters.anchors[c, j] if clusters.anchors.shape[1] else 0.0
+            means[c, j] = anchor + sums[j] / mass if is_filled else centres[c, j]
             passed, held = passed + abs(changes[c, j]), held + abs(sums[j])
             reach += abs(means[c, j] - frame.origin[j])
             step = abs(means[c, j] - centres[c, j])

@@ -1,8 +1,8 @@
 """Distances from sparse rows to dense centres, in time proportional to the stored values.
 
 A squared distance is the squared differences at the stored columns, plus what is left of the
-centre's squared norm without those columns. That rest is kept as the sum of two floats, so nothing
-cancels, however far from the origin the data is.
+centre's squared norm without those columns. That rest is kept as the sum of two floats, and is
+summed directly where even that would cancel.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._engine.jit import inline
+from fastmix._engine.jit import inline, stage
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array
 from fastmix._engine.simd import (
@@ -18,9 +18,11 @@ from fastmix._engine.simd import (
     absolute,
     fill,
     fma,
+    lane_bits,
     lane_numbers,
     load,
     load_transposed,
+    lowest_bit,
     maximum,
     minimum,
     smallest,
@@ -41,10 +43,11 @@ from fastmix._kernels.tile import list_rows
 
 CENTRE_LANES = 8
 _LONGEST_LEAD = 1e38  # within float32
+_TRUSTED_SHARE = 2.0**-60  # of a squared norm, of which two floats hold about 2^-100
 
 
 class SparseRows(NamedTuple):
-    """CSR without repeated columns. `starts` may begin anywhere in the other two."""
+    """CSR with sorted, distinct columns. `starts` may begin anywhere in the other two."""
 
     starts: Array
     columns: Array
@@ -52,10 +55,10 @@ class SparseRows(NamedTuple):
 
 
 class SparseCentres(NamedTuple):
-    """Sparse rows cannot be moved, so the anchors that go with these must be zeros."""
+    """Sparse rows cannot be moved, so their differences are taken from the origin."""
 
     transposed: Array  # (features, centres in whole groups of CENTRE_LANES)
-    norms: Array  # (2, the same): squared, rounded and then the rounding error
+    norms: Array  # (3, the same): squared and rounded, the rounding error, the count of non-zeros
     n_centres: int
     scale: float
 
@@ -66,15 +69,31 @@ def transpose_centres(part: Part, exact: Array, centres: SparseCentres, rows: Ar
     for group in range(part.start, part.stop):
         c = group * CENTRE_LANES
         list_rows(c, len(exact) - c, np.intp(CENTRE_LANES), rows[part.worker])
-        rounded = error = fill(exact, 0.0, 1, CENTRE_LANES)
+        rounded = error = n_stored = fill(exact, 0.0, 1, CENTRE_LANES)
         for j in range(exact.shape[1]):
             values = load_transposed(exact, rows[part.worker], np.intp(0), j, 1, CENTRE_LANES)
             store(centres.transposed, (j, c), values)
             larger, smaller = maximum(rounded, values * values), minimum(rounded, values * values)
             rounded = larger + smaller
             error += smaller - (rounded - larger)
+            n_stored = where(absolute(values) > 0.0, n_stored + 1.0, n_stored)
         store(centres.norms, (0, c), rounded)
         store(centres.norms, (1, c), error)
+        store(centres.norms, (2, c), n_stored)
+
+
+@stage
+def _squares_elsewhere(centres: SparseCentres, c: int, X: SparseRows, row: int) -> float:
+    """The sum of centre c's squares at the columns where the row stores nothing."""
+    i, stop, n_left, squares = X.starts[row], X.starts[row + 1], centres.norms[2, c], 0.0
+    for stored in range(i, stop):
+        n_left -= centres.transposed[X.columns[stored], c] != 0
+    for j in range(len(centres.transposed) if n_left else 0):
+        if i < stop and X.columns[i] == j:
+            i += 1
+        else:
+            squares += centres.transposed[j, c] * centres.transposed[j, c]
+    return squares
 
 
 @inline
@@ -89,7 +108,13 @@ def _squared_distances(
         squares = fma(differences, differences, squares)
         smaller_rest = rest - own_square
         rest, error = smaller_rest, error + ((rest - smaller_rest) - own_square)
-    return squares + maximum(0.0, rest + error)
+    result = squares + maximum(0.0, rest + error)
+    doubtful = lane_bits(result < load(centres.norms, (0, c), 1, count) * _TRUSTED_SHARE)
+    while doubtful:
+        lane, doubtful = lowest_bit(doubtful), doubtful & doubtful - 1
+        exact = squares + _squares_elsewhere(centres, c + lane, X, row)
+        result = where(absolute(lane_numbers(result) - lane) < 0.5, exact, result)
+    return result
 
 
 @distance_to.register(SparseCentres)
@@ -112,7 +137,8 @@ def _find_nearest(
     rows, overflows = work.rows[worker], False
     for lane in range(PANEL):
         if lane and rows[lane] <= rows[lane - 1]:
-            break  # the rest is padding
+            work.winners[worker, lane] = 0  # padding, but it is used as an index
+            continue
         lowest = second = fill(centres.norms, math.inf, 1, CENTRE_LANES)
         winners = numbers = lane_numbers(lowest)
         for c in range(0, centres.n_centres, CENTRE_LANES):
