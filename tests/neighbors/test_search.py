@@ -22,6 +22,7 @@ from tests.neighbors.reference import (
     cosine_distances,
     distances,
     hard_rows,
+    nearest,
     without_self,
 )
 
@@ -120,18 +121,25 @@ def assert_same_graph(graph, right):
 @pytest.mark.parametrize(("name", "size"), [("kneighbors_graph", 4), ("radius_neighbors_graph", 1)])
 def test_graph_functions_match_scikit_learn(name, size, mode, include_self, rng):
     X, options = rng.normal(size=(60, 3)), {"mode": mode, "include_self": include_self}
-    right = getattr(peer, name)(X, size, **options)
+    tree = peer.NearestNeighbors(algorithm="kd_tree").fit(X)  # it takes direct differences
+    right = getattr(peer, name)(tree, size, **options)
     for source in (X, X.tolist(), NearestNeighbors().fit(X)):
         assert_same_graph(getattr(fastmix, name)(source, size, **options), right)
 
 
-@pytest.mark.parametrize("mode", ["connectivity", "distance"])
-def test_the_transformer_matches_scikit_learn(mode, rng):
+@pytest.mark.parametrize(("mode", "k"), [("connectivity", 127), ("distance", 128)])
+def test_the_transformer_matches_scikit_learn(mode, k, rng):
     X, queries = rng.normal(size=(2, 130, 3))
     model = KNeighborsTransformer(mode=mode, n_neighbors=np.int8(127))
-    right = peer.KNeighborsTransformer(mode=mode, n_neighbors=127)
-    assert_same_graph(model.fit_transform(X), right.fit_transform(X))
-    assert_same_graph(model.transform(queries), right.transform(queries))
+    right = peer.KNeighborsTransformer(mode=mode, n_neighbors=127).fit(X)
+    for graph, rows in ((model.fit_transform(X), X), (model.transform(queries), queries)):
+        # Only the layout comes from scikit-learn, whose brute force rounds small distances.
+        layout = right.transform(rows)
+        assert (type(graph), graph.shape) == (type(layout), layout.shape)
+        assert_array_equal(graph.indptr, layout.indptr)
+        values, indices = nearest(distances(rows, X), k)
+        assert_array_equal(graph.indices, indices.ravel())
+        assert_array_equal(graph.data, values.ravel() if mode == "distance" else 1)
     assert_array_equal(model.get_feature_names_out(), right.get_feature_names_out())
 
 
@@ -162,20 +170,26 @@ CONSUMERS = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CONSUMERS)
-def test_scikit_learn_gets_from_a_graph_what_it_gets_from_the_rows(name, rng):
+def test_scikit_learn_gets_from_a_graph_what_it_gets_from_all_distances(name, rng):
     X = rng.normal(size=(80, 2))
     graphs = [
         KNeighborsTransformer(n_neighbors=30).fit_transform(X),
         fastmix.radius_neighbors_graph(X, 4, mode="distance", include_self=True),
     ]
+    right = CONSUMERS[name](distances(X, X), metric="precomputed")
     for graph in graphs:
-        assert_allclose(CONSUMERS[name](graph, metric="precomputed"), CONSUMERS[name](X), 1e-9)
+        assert_allclose(CONSUMERS[name](graph, metric="precomputed"), right, 1e-9)
 
 
 @pytest.mark.filterwarnings("error")
 def test_tsne_gets_from_a_graph_what_it_gets_from_scikit_learns(rng):
     X = rng.normal(size=(40, 3))
-    graphs = [lib.KNeighborsTransformer(n_neighbors=16).fit_transform(X) for lib in (fastmix, peer)]
+    graphs = [
+        KNeighborsTransformer(n_neighbors=16).fit_transform(X),
+        peer.KNeighborsTransformer(n_neighbors=16, metric="precomputed").fit_transform(
+            distances(X, X)
+        ),
+    ]
     tsne = TSNE(perplexity=5, metric="precomputed", init="random", max_iter=300, random_state=0)
     with threadpool_limits(1):  # threads would change the order of its sums
         assert_allclose(*map(tsne.fit_transform, graphs))
