@@ -1,19 +1,19 @@
 """Turning what callers pass into arrays, or into errors that name the argument and the cause."""
 
 import math
-import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import proclimits
 from sklearn.utils import check_array, check_random_state
 
 from fastmix._data.reductions import all_finite, all_of
 from fastmix._engine.memory import Array, read_only
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_SURELY_FITS = 1 << 28
+_SURELY_FITS = 1 << 26
 
 
 def float_dtype(dtype: np.dtype) -> np.dtype:
@@ -172,11 +172,13 @@ def check_flag(value: Any, name: str) -> None:
 
 
 def check_output_size(n_bytes: int, what: str) -> None:
-    """Refuse at once what cannot fit. Systems without sysconf refuse the allocation themselves."""
-    if n_bytes > _SURELY_FITS and hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if n_bytes > memory:
-            raise MemoryError(
-                f"{what} would take {n_bytes / 2**30:,.1f} GiB, "
-                f"but this machine has {memory / 2**30:,.1f} GiB."
-            )
+    """Raise MemoryError if `n_bytes` exceeds the container's limit or the machine's memory."""
+    if n_bytes <= _SURELY_FITS:
+        return
+    budget = proclimits.get_memory_budget()
+    memory = budget.limit if budget else proclimits.get_machine_memory_bytes()
+    if memory is not None and n_bytes > memory:
+        raise MemoryError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, "
+            f"but this process may use {memory / 2**30:,.1f} GiB."
+        )
