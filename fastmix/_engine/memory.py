@@ -15,6 +15,8 @@ from fastmix._engine.target import CACHE_LINE, STRIP, VECTOR_BITS
 Array = NDArray[Any]
 Result = TypeVar("Result")
 
+_KEPT_AREAS, _KEPT_BYTES = 4, 16 << 20  # of scratch, for each function and thread
+
 
 def strip_lanes(dtype: DTypeLike) -> int:
     """The rows that a micro-kernel handles at once."""
@@ -40,12 +42,29 @@ def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
     return view
 
 
+def _n_bytes(area: Any) -> int:
+    """The size of an array, or of all the arrays in nested tuples."""
+    return sum(map(_n_bytes, area)) if isinstance(area, tuple) else getattr(area, "nbytes", 0)
+
+
 def reused(allocate: Callable[..., Result]) -> Callable[..., Result]:
-    """Keep each Python thread's last few scratch areas, for as long as the thread lives."""
+    """Keep each Python thread's last few scratch areas, unless they are large."""
 
     class PerThread(threading.local):
         def __init__(self) -> None:
-            self.get = functools.lru_cache(maxsize=4)(allocate)
+            self.areas: dict[tuple[Any, ...], Result] = {}
 
-    areas = PerThread()
-    return lambda *sizes: areas.get(*sizes)
+    kept = PerThread()
+
+    def get(*sizes: Any) -> Result:
+        areas = kept.areas
+        if (area := areas.get(sizes)) is not None:
+            return area
+        area = allocate(*sizes)
+        if _n_bytes(area) <= _KEPT_BYTES:
+            areas[sizes] = area
+            while len(areas) > _KEPT_AREAS or _n_bytes(tuple(areas.values())) > _KEPT_BYTES:
+                del areas[next(iter(areas))]
+        return area
+
+    return get
