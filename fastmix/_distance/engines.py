@@ -27,15 +27,16 @@ _MAX_LEVELS = 16
 
 
 @reused
-def _shortlists(n_workers: int, n_slots: int, k: int) -> Shortlists:
+def _shortlists(n_workers: int, n_slots: int, spacing: int, k: int) -> Shortlists:
+    """Scratch for `n_slots` queries a worker. The short arrays have `spacing` entries a slot."""
     capacity, n_ceilings = _capacity(k), round_up(k, PANEL // STRIP) if k <= MAX_CEILINGS else 0
     total = n_workers * n_slots
     return Shortlists(
-        bases=aligned_zeros((total,), np.float32),
-        limits=aligned_zeros((total,), np.float32),
-        sizes=aligned_zeros((total,), np.int64),
-        costs=aligned_zeros((total,), np.int64),
-        ceilings=aligned_zeros((total, n_ceilings), np.float32),
+        bases=aligned_zeros((total * spacing,), np.float32),
+        limits=aligned_zeros((total * spacing,), np.float32),
+        sizes=aligned_zeros((total * spacing,), np.int64),
+        costs=aligned_zeros((total * spacing,), np.int64),
+        ceilings=aligned_zeros((total * spacing, n_ceilings), np.float32),
         floors=np.empty((total, capacity), np.float32),
         candidates=np.empty((total, capacity), np.int64),
         exact_distances=np.empty((n_workers, capacity + k)),
@@ -45,7 +46,16 @@ def _shortlists(n_workers: int, n_slots: int, k: int) -> Shortlists:
 
 
 def _capacity(k: int) -> int:
-    return 4 * k + 256
+    # Without ceilings only a full list lowers the limit, so a longer one would gain nothing.
+    return (4 * k if k <= MAX_CEILINGS else k) + 256
+
+
+def shortlist_bytes(n_queries: int, k: int, n_jobs: int | None) -> int:
+    """The most scratch that a search takes for its k, or 0 where that is a few megabytes."""
+    if k <= MAX_CEILINGS:
+        return 0
+    capacity = _capacity(k)
+    return min(n_queries, thread_count(n_jobs)) * (12 * BLOCK * capacity + 40 * (capacity + k))
 
 
 @reused
@@ -73,14 +83,14 @@ class BruteForce:
             n_queries, self.cycles_per_query, n_jobs, multiple=BLOCK, max_parts=most_parts
         )
         probes = pack_probes(search.queries, self.frame, self.kind, n_jobs)
-        lists = _shortlists(division.n_workers, group, search.k)
+        lists = _shortlists(division.n_workers, group, 1, search.k)
         hits = _hit_scratch(division.n_workers)
         search_panels(division, search, self.points, lists, self.panels, probes, self.stride, hits)
 
 
 def _spatial_order(X: Array, final_size: int, n_jobs: int | None) -> Array:
     """Row numbers, arranged so that each run of `final_size` is a cell of a k-d tree."""
-    order, size = np.arange(len(X)), 1 << (len(X) - 1).bit_length()
+    order, size = np.arange(len(X), dtype=np.int64), 1 << (len(X) - 1).bit_length()
     row_mask = size - 1
     while size > final_size:
         target = final_size if size <= _SUBTREE_ROWS else size // 2
@@ -97,7 +107,7 @@ def _missing_boxes(n_children: int, n_features: int, dtype: np.dtype) -> Array:
 
 def _parent_boxes(boxes: Array) -> Array:
     parents = _missing_boxes(len(boxes), boxes.shape[1], boxes.dtype)
-    nodes, lanes = np.divmod(np.arange(len(boxes)), FAN)
+    nodes, lanes = np.divmod(np.arange(len(boxes), dtype=np.int64), FAN)
     parents[nodes, :, 0, lanes] = np.fmin.reduce(boxes[:, :, 0], axis=2)
     parents[nodes, :, 1, lanes] = np.fmax.reduce(boxes[:, :, 1], axis=2)
     return parents
@@ -129,24 +139,31 @@ class TreeSearch:
         self.may_hold_non_finite = not np.isfinite(alarms).all()
         while len(levels[-1]) > 1:
             levels.append(_parent_boxes(levels[-1]))
-        level_starts = np.cumsum([0, *map(len, levels[:-1])])
+        level_starts = np.cumsum([0, *map(len, levels[:-1])], dtype=np.int64)
         boxes = aligned_zeros((level_starts[-1] + 1, n_features, 2, FAN), dtype)
         self.tree = Tree(order, leaves, np.concatenate(levels, out=boxes), level_starts)
         # A guess that errs high: it only decides how many queries go into one launch.
         self.cycles_per_query = min(n_points, LEAF << min(n_features, 30)) * n_features / 4 + 2000
+        self.shape = points.shape
+
+    def rows(self) -> Array:
+        """A new array of the points, read back from the leaves."""
+        rows = np.empty(self.shape, self.tree.leaves.dtype)
+        rows[self.tree.order.reshape(-1, LEAF)] = self.tree.leaves.transpose(0, 2, 1)
+        return read_only(rows)
 
     def run(self, search: Search, n_jobs: int | None) -> None:
         n_queries = len(search.queries)
         if search.queries.itemsize < self.dtype.itemsize:  # their dtype is that of the arithmetic
             search = search._replace(queries=read_only(search.queries, self.dtype))
         # Neighbouring queries share leaves, which pays once the tree outgrows the cache.
-        is_large = self.tree.leaves.nbytes > 1 << 20
-        order = (
-            _spatial_order(search.queries, _QUERY_RUN, n_jobs) if is_large else np.arange(n_queries)
-        )
+        if self.tree.leaves.nbytes > 1 << 20:
+            order = _spatial_order(search.queries, _QUERY_RUN, n_jobs)
+        else:
+            order = np.arange(n_queries, dtype=np.int64)
         division = split(n_queries, self.cycles_per_query + 100 * search.k, n_jobs)
-        # Each worker uses one slot. The spare ones keep them on separate cache lines.
-        lists = _shortlists(division.n_workers, 32, search.k)
+        # The spacing keeps the workers on separate cache lines.
+        lists = _shortlists(division.n_workers, 1, 32, search.k)
         # Unused rows keep the workers on separate cache lines here too.
         spare_rows = np.empty(
             (division.n_workers, 32, search.queries.shape[1]), self.tree.leaves.dtype

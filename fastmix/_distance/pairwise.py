@@ -52,7 +52,7 @@ def _pilot_places() -> Array:
 @np.errstate(all="ignore")
 def _suits_dot_products(X: Array, Y: Array, origin: Array, trusted_share: float) -> bool:
     x, y = (
-        rows[(places * len(rows)).astype(int)] - origin
+        rows[(places * len(rows)).astype(np.int64)] - origin
         for rows, places in zip((X, Y), _pilot_places(), strict=True)
     )
     norms = np.einsum("ij,ij->i", x, x) + np.einsum("ij,ij->i", y, y)

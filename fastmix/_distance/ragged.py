@@ -1,10 +1,9 @@
 """Lists of neighbours whose lengths differ between queries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from fastmix._data.checks import check_output_size
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.lists import Neighbours, Sorter, move_neighbours, sort_all
@@ -12,30 +11,56 @@ from fastmix._kernels.distance.lists import Neighbours, Sorter, move_neighbours,
 
 def offsets_of(counts: Array) -> Array:
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    np.cumsum(counts, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
     """`range(start, start + length)` for each pair, end to end."""
     offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1], dtype=np.int64)
+
+
+def even_offsets(n_queries: int, length: int) -> Array:
+    """The offsets of lists that all have one length."""
+    return np.arange(0, n_queries * length + 1, length, dtype=np.int64)
 
 
 def empty_neighbours(offsets: Array) -> Neighbours:
-    size = int(offsets[-1])
-    check_output_size(16 * size, f"{size:,} neighbours")
-    return Neighbours(offsets, np.empty(size), np.empty(size, np.int64))
+    return Neighbours(offsets, np.empty(offsets[-1]), np.empty(offsets[-1], np.int64))
 
 
 def from_table(distances: Array, indices: Array) -> Neighbours:
-    offsets = np.arange(0, indices.size + 1, indices.shape[1])
-    return Neighbours(offsets, distances.ravel(), indices.ravel())
+    return Neighbours(even_offsets(*indices.shape), distances.ravel(), indices.ravel())
+
+
+def query_numbers(found: Neighbours) -> Array:
+    return np.arange(len(found.offsets) - 1, dtype=np.int64)
 
 
 def owners(found: Neighbours) -> Array:
     """The query that each neighbour belongs to."""
-    return np.repeat(np.arange(len(found.offsets) - 1), np.diff(found.offsets))
+    return query_numbers(found).repeat(np.diff(found.offsets))
+
+
+def runs_of(offsets: Array, most: int) -> Iterator[slice]:
+    """Consecutive runs of queries, each with at most `most` neighbours or only one query."""
+    start = 0
+    while start < len(offsets) - 1:
+        stop = max(start + 1, int(offsets.searchsorted(offsets[start] + most, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def shifted(run: slice, by: int) -> slice:
+    return slice(run.start + by, run.stop + by)
+
+
+def lists_of(found: Neighbours, run: slice) -> Neighbours:
+    """A view of the lists of a run of queries."""
+    offsets = found.offsets[run.start : run.stop + 1]
+    entries = slice(offsets[0], offsets[-1])
+    return Neighbours(offsets - offsets[0], found.distances[entries], found.indices[entries])
 
 
 def keep(found: Neighbours, mask: Array) -> Neighbours:
@@ -58,25 +83,3 @@ def in_order(found: Neighbours, n_jobs: int | None) -> Neighbours:
 def move(source: Neighbours, targets: Array, out: Neighbours, n_jobs: int | None) -> None:
     cost = 20 + 2 * len(source.indices) / len(targets)
     move_neighbours(split(len(targets), cost, n_jobs), source, targets, out)
-
-
-def replace_some(
-    found: Neighbours, queries: Array, new: Neighbours, n_jobs: int | None
-) -> Neighbours:
-    """`found`, with the lists of the given queries taken from `new`."""
-    counts = np.diff(found.offsets)
-    counts[queries] = np.diff(new.offsets)
-    result = empty_neighbours(offsets_of(counts))
-    move(found, np.arange(len(counts)), result, n_jobs)
-    move(new, queries, result, n_jobs)
-    return result
-
-
-def concatenate(parts: Sequence[Neighbours]) -> Neighbours:
-    if len(parts) == 1:
-        return parts[0]
-    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-    result = empty_neighbours(offsets)
-    np.concatenate([part.distances for part in parts], out=result.distances)
-    np.concatenate([part.indices for part in parts], out=result.indices)
-    return result

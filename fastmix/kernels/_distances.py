@@ -18,8 +18,10 @@ from fastmix._data.checks import (
 )
 from fastmix._data.conversion import as_float_rows
 from fastmix._distance.cosine import unit_rows
-from fastmix._distance.index import METRICS, Index, gather_tables, query_blocks
+from fastmix._distance.index import METRICS, Index, dense_block, query_blocks
+from fastmix._distance.ownership import Ownership
 from fastmix._distance.pairwise import fill_pairwise
+from fastmix._distance.results import check_nearest_peak, gather_tables
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 
@@ -87,8 +89,9 @@ def pairwise_distances(
     if out is not None and out.flags.c_contiguous and out.flags.aligned:
         result = np.asarray(out)
     else:
+        unit_bytes = 8 * (x.size + (0 if Y is None else y.size)) if metric == "cosine" else 0
         check_output_size(
-            math.prod(shape) * dtype.itemsize, f"A {shape[0]:,} x {shape[1]:,} matrix"
+            math.prod(shape) * dtype.itemsize + unit_bytes, f"A {shape[0]:,} x {shape[1]:,} matrix"
         )
         result = np.empty(shape, dtype)
     if metric == "cosine":
@@ -144,7 +147,11 @@ def nearest_neighbors(
     _check_same_width(query_table, "queries", point_table, "points")
     if k > len(point_table):
         raise ValueError(f"k={k} is more than the {len(point_table)} points.")
-    index = Index(point_table, metric, "auto", n_jobs, "points")
-    blocks = query_blocks(query_table, index.block_size(k), "queries")
-    results = ((rows, index.nearest(block, k, n_jobs)) for rows, block in blocks)
-    return gather_tables(results, len(query_table), k)
+    check_nearest_peak(len(query_table), k, 16 * k, n_jobs)
+    index = Index(point_table, metric, "auto", n_jobs, Ownership.BORROW, "points")
+    blocks = (
+        (rows, index.nearest(dense_block(query_table, rows, "queries"), k, n_jobs))
+        for rows in query_blocks(query_table, index.block_size(k))
+    )
+    distances, indices = gather_tables(blocks, len(query_table))
+    return distances, indices

@@ -1,7 +1,7 @@
 """Classification and regression by nearest neighbours."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -10,20 +10,17 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastmix._data.checks import check_option, check_output_size, is_plain_table
+from fastmix._data.checks import check_option, is_plain_table
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.reductions import all_finite, largest, least
+from fastmix._distance.groups import Groups, one_group
+from fastmix._distance.ownership import Ownership
+from fastmix._distance.ragged import from_table
+from fastmix._distance.results import check_nearest_peak, gather_tables
 from fastmix._engine.memory import Array
+from fastmix._kernels.distance.lists import Neighbours
 from fastmix.neighbors._base import NeighborsBase
-from fastmix.neighbors._votes import (
-    Ballots,
-    ClassCounts,
-    cast_ballots,
-    group_totals,
-    totals_of_others,
-    weighted_means,
-    winners,
-)
+from fastmix.neighbors._votes import Ballots, ClassCounts, TargetTotals, cast_ballots, winners
 
 _BLOCK_CELLS = 1 << 22
 
@@ -36,7 +33,8 @@ def _encode(labels: Array) -> tuple[Array, Array]:
     """The classes in order, and each label's position among them."""
     if labels.dtype.kind == "i" and least(labels) >= 0 and largest(labels) < len(labels) // 2:
         is_used = np.bincount(labels) > 0  # such labels need neither a sort nor a check
-        return np.flatnonzero(is_used).astype(labels.dtype), (is_used.cumsum() - 1)[labels]
+        positions = np.cumsum(is_used, dtype=np.int64) - 1
+        return np.flatnonzero(is_used).astype(labels.dtype), positions[labels]
     check_classification_targets(labels)
     return np.unique(labels, return_inverse=True)
 
@@ -67,12 +65,12 @@ class _Voting(MultiOutputMixin, NeighborsBase):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _fit_with_targets(self, X: Any, y: Any, dtype: Any) -> Array:
+    def _read_points_and_targets(self, X: Any, y: Any, dtype: Any) -> tuple[Any, Array]:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        self._fit_points(X)
+        points = self._read_points(X)
         self._check_weights()
         if _is_plain_column(y) and all_finite(y):  # scikit-learn's checks outlast a small fit
             targets = np.asarray(y, dtype)
@@ -82,25 +80,60 @@ class _Voting(MultiOutputMixin, NeighborsBase):
             raise ValueError(
                 f"Inconsistent numbers of samples: X has {self.n_samples_fit_}, y {len(targets)}."
             )
-        return targets
+        return points, targets
+
+    def _tally(self, groups: Groups | None) -> Any:
+        """The targets of each group, in the form that predictions need."""
+        raise NotImplementedError
+
+    def _build(self, points: Any, ownership: Ownership | None = None) -> None:
+        super()._build(points, ownership)
+        self._tallies = self._tally(self._index.groups)
 
     def _check_weights(self) -> None:
         if not (self.weights is None or callable(self.weights)):
             check_option(self.weights, "weights", ("uniform", "distance"))
 
     def _ballots(
-        self, X: Any, cells_per_query: int, results_per_query: int
-    ) -> Iterator[tuple[slice, Ballots]]:
+        self, queries: Any, k: int, size: int, leaves_self_out: bool
+    ) -> Iterator[tuple[Array, Any, Ballots]]:
+        """Sets of query numbers, each with the tallies that its ballots refer to."""
+        index, n_jobs, overall = self._index, self.n_jobs, None
+
+        def cast(rows: Array, found: Neighbours, groups: Groups | None) -> Ballots:
+            own_rows = rows if leaves_self_out else None
+            return cast_ballots(found, groups, k, self.weights, own_rows, n_jobs)
+
+        for place, block in self._blocks(queries, size):
+            rows = np.arange(place.start, place.stop, dtype=np.int64)
+            if len(tied := index.tied_with_all(block)):
+                # To these, all rows are one group. Listing their ties would take quadratic time.
+                if overall is None:
+                    everything = one_group(index.shape[0])
+                    overall = self._tally(everything)
+                found = from_table(np.ones((len(tied), 1)), np.zeros((len(tied), 1), np.int64))
+                yield rows[tied], overall, cast(rows[tied], found, everything)
+                rows, block = np.delete(rows, tied), np.delete(block, tied, axis=0)
+            if len(rows):
+                for some, found in index.nearest_with_ties(block, k + leaves_self_out, n_jobs):
+                    yield rows[some], self._tallies, cast(rows[some], found, index.groups)
+
+    def _vote(
+        self,
+        X: Any,
+        decide: Callable[[Any, Ballots], list[Array]],
+        cells_per_query: int,
+        bytes_per_query: int,
+    ) -> list[Array]:
+        """The tables that `decide(tallies, ballots)` gives rows of, for all queries."""
         queries, k = self._read_queries(X), self._read_k(None, X is None)
         self._check_weights()
-        check_output_size(8 * queries.shape[0] * results_per_query, "The predictions")
-        index, n_jobs = self._index, self.n_jobs
-        size = max(1, min(index.block_size(k), _BLOCK_CELLS // cells_per_query))
-        for place, block in self._blocks(queries, size):
-            for run, found in index.nearest_with_ties(block, k + (X is None), n_jobs):
-                rows = slice(place.start + run.start, place.start + run.stop)
-                own_rows = rows if X is None else None
-                yield rows, cast_ballots(found, index.groups, k, self.weights, own_rows, n_jobs)
+        check_nearest_peak(queries.shape[0], k, bytes_per_query, self.n_jobs, "The predictions")
+        n_cells = max(cells_per_query, 2 * k)  # ballots double the memory that neighbours take
+        size = max(1, min(self._index.block_size(k), _BLOCK_CELLS // n_cells))
+        ballots = self._ballots(queries, k, size, X is None)
+        blocks = ((rows, decide(tallies, cast)) for rows, tallies, cast in ballots)
+        return gather_tables(blocks, queries.shape[0])
 
 
 class KNeighborsClassifier(ClassifierMixin, _Voting):
@@ -129,7 +162,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
         """X has the shape (n_samples, n_features), and y (n_samples,) or (n_samples, n_outputs)."""
-        targets = self._fit_with_targets(X, y, None)
+        points, targets = self._read_points_and_targets(X, y, None)
         if targets.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
@@ -139,46 +172,44 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
             [classes for classes, _ in encoded] if self.outputs_2d_ else encoded[0][0]
         )
         self._y = np.stack([labels for _, labels in encoded])
-        self._derive()
+        self._build(points)
         return self
 
+    def _tally(self, groups: Groups | None) -> list[ClassCounts]:
+        return [ClassCounts(labels, int(largest(labels)) + 1, groups) for labels in self._y]
+
     def _classes(self) -> list[Array]:
+        """Each output's classes, which may have been renamed but must be as many as fit found."""
         self._check_fitted("classes_")
-        return self.classes_ if self.outputs_2d_ else [self.classes_]
-
-    def _derive(self) -> None:
-        super()._derive()
-        outputs = zip(self._y, self._classes(), strict=True)
-        self._tallies = [
-            ClassCounts(labels, len(classes), self._index.groups) for labels, classes in outputs
-        ]
-
-    def _by_output(self, X: Any, as_shares: bool) -> list[Array]:
-        sizes = [len(classes) for classes in self._classes()]
-        finish = np.asarray if as_shares else winners
-        blocks = [
-            [
-                finish(tally.shares(ballots, labels[rows]))
-                for tally, labels in zip(self._tallies, self._y, strict=True)
-            ]
-            for rows, ballots in self._ballots(
-                X, max(sizes), sum(sizes) if as_shares else len(sizes)
-            )
-        ]
-        return [np.concatenate(output) for output in zip(*blocks, strict=True)]
+        outputs = self.classes_ if len(self._tallies) > 1 else [self.classes_]
+        classes = [np.asarray(names) for names in outputs]
+        sizes = [tally.n_classes for tally in self._tallies]
+        if [names.shape for names in classes] != [(size,) for size in sizes]:
+            counts = " and ".join(map(str, sizes))
+            raise ValueError(f"classes_ must hold the {counts} classes that fit found.")
+        return classes
 
     @row_by_row
     def predict(self, X: Any) -> Array:
         """A class for each row and output. With X=None, for each training row from the others."""
-        outputs = zip(self._classes(), self._by_output(X, as_shares=False), strict=True)
-        labels = [np.asarray(classes)[chosen] for classes, chosen in outputs]
-        return np.column_stack(labels) if self.outputs_2d_ else labels[0]
+        classes = self._classes()
+
+        def decide(tallies: list[ClassCounts], ballots: Ballots) -> list[Array]:
+            outputs = zip(classes, tallies, strict=True)
+            labels = [names[winners(tally.shares(ballots))] for names, tally in outputs]
+            return [np.column_stack(labels)] if len(labels) > 1 else labels
+
+        row_bytes = sum(names.itemsize for names in classes)
+        return self._vote(X, decide, max(map(len, classes)), row_bytes)[0]
 
     @row_by_row
     def predict_proba(self, X: Any) -> Any:
         """Shares of the vote, of shape (n_queries, n_classes), or a list of those by output."""
-        shares = self._by_output(X, as_shares=True)
-        return shares if self.outputs_2d_ else shares[0]
+        n_cells = sum(map(len, self._classes()))
+        shares = self._vote(
+            X, lambda tallies, ballots: [t.shares(ballots) for t in tallies], n_cells, 8 * n_cells
+        )
+        return shares if len(shares) > 1 else shares[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -198,21 +229,21 @@ class KNeighborsRegressor(RegressorMixin, _Voting):
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
         """X has the shape (n_samples, n_features), and y (n_samples,) or (n_samples, n_outputs)."""
-        self._y = np.array(self._fit_with_targets(X, y, np.float64))
-        self._derive()
+        points, targets = self._read_points_and_targets(X, y, np.float64)
+        self._y = np.array(targets)
+        self._build(points)
         return self
 
-    def _derive(self) -> None:
-        super()._derive()
-        self._tallies = group_totals(self._y.reshape(len(self._y), -1), self._index.groups)
+    def _tally(self, groups: Groups | None) -> TargetTotals:
+        return TargetTotals(self._y.reshape(len(self._y), -1), groups)
 
     @row_by_row
     def predict(self, X: Any) -> Array:
         """Targets for each row. With X=None, for each training row from the others."""
         self._check_fitted("_tallies")
-        targets = self._y.reshape(len(self._y), -1)
-        others = totals_of_others(targets, self._index.groups) if X is None else targets[:0]
-        n_outputs = targets.shape[1]
-        blocks = self._ballots(X, n_outputs * self._read_k(None, X is None), n_outputs)
-        means = [weighted_means(ballots, self._tallies, others[rows]) for rows, ballots in blocks]
-        return np.concatenate(means).reshape(-1, *self._y.shape[1:])
+        n_outputs = self._tallies.totals.shape[1]
+        n_cells = n_outputs * self._read_k(None, X is None)
+        (means,) = self._vote(
+            X, lambda totals, ballots: [totals.means(ballots)], n_cells, 8 * n_outputs
+        )
+        return means.reshape(-1, *self._y.shape[1:])

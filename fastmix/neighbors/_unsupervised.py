@@ -1,28 +1,27 @@
 """Neighbour searches and graphs."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from fastmix._data.checks import (
-    as_table,
-    check_flag,
-    check_non_negative,
-    check_option,
-    check_output_size,
-)
+from fastmix._data.checks import as_table, check_flag, check_non_negative, check_option
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.sources import evenly_spaced
-from fastmix._distance.index import Index
-from fastmix._distance.ragged import concatenate, keep, owners
+from fastmix._distance.index import Index, accept_any
+from fastmix._distance.ownership import Ownership
+from fastmix._distance.ragged import keep, owners
+from fastmix._distance.results import check_peak
 from fastmix._engine.memory import Array
 from fastmix._kernels.distance.lists import Neighbours
-from fastmix.neighbors._base import GRAPH_MODES, NeighborsBase, as_graph
+from fastmix.neighbors._base import NeighborsBase
+from fastmix.neighbors._graphs import GRAPH_MODES, bytes_per_edge, gather_graph
 
-_PILOT_QUERIES = 16
+_FIRST_PILOT, _LARGEST_PILOT = 16, 1024  # queries
 _FEW_PAIRS = 1 << 26  # of a query and a point: they fit in memory even if all are neighbours
+_VIEW_BYTES = 128  # for each array in an array of arrays
 
 
 def _as_radii(radius: Any, n_queries: int) -> Array:
@@ -98,39 +97,49 @@ class NearestNeighbors(NeighborsBase):
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows of X, of shape (n_samples, n_features). X is kept, and must not change."""
+        """Index the rows of X, of shape (n_samples, n_features)."""
         if self.radius is not None:
             check_non_negative(self.radius, "radius", finite=False)
-        self._fit_points(X)
-        self._derive()
+        self._build(self._read_points(X))
         return self
 
-    def _check_room(self, queries: Any, radii: Array) -> None:
-        """Refuse at once if a few queries show that the neighbours of all cannot fit."""
-        sample: Any = evenly_spaced(queries, _PILOT_QUERIES)
+    def _expected_count(self, queries: Any, radii: Array, n_sampled: int) -> int:
+        """An estimate of the neighbours of all queries, from those of a few."""
+        sample: Any = evenly_spaced(queries, n_sampled)
         if isinstance(self._index, Index):
             sample = sample.toarray() if scipy.sparse.issparse(sample) else sample
             if not np.isfinite(sample).all():  # the search itself will name the cell
-                return
-        found = self._index.within(sample, evenly_spaced(radii, _PILOT_QUERIES), self.n_jobs)
+                return 0
+        runs = self._index.within(sample, evenly_spaced(radii, n_sampled), self.n_jobs, accept_any)
+        counts = np.concatenate([np.diff(found.offsets) for _, found in runs])
         # One crowded query in so few says little about the rest.
-        expected = int(np.sort(np.diff(found.offsets))[:-1].mean() * len(radii))
-        check_output_size(16 * expected, f"About {expected:,} neighbours")
+        return int(np.sort(counts)[:-1].mean() * len(radii))
 
-    def _within(self, X: Any, radius: Any) -> Neighbours:
+    def _within(
+        self, X: Any, radius: Any, result_bytes: Callable[[int, int], int]
+    ) -> Iterator[Neighbours]:
+        """The neighbours of consecutive runs of queries.
+
+        `result_bytes(n_queries, n_neighbours)` is what the caller will keep of them.
+        """
         queries, radius = self._read_queries(X), self.radius if radius is None else radius
-        radii = _as_radii(radius, queries.shape[0])
-        if len(radii) > 8 * _PILOT_QUERIES and len(radii) * self.n_samples_fit_ > _FEW_PAIRS:
-            self._check_room(queries, radii)
-        parts, n_found = [], 0
+        radii, n_found = _as_radii(radius, queries.shape[0]), 0
+
+        def expect(n_more: int) -> None:
+            count = n_found + n_more
+            check_peak(result_bytes(len(radii), count), count, f"About {count:,} neighbours")
+
+        if len(radii) > 8 * _FIRST_PILOT and len(radii) * self._index.shape[0] > _FEW_PAIRS:
+            # The first pilot refuses at once. The second notices a small share of crowded queries.
+            expect(self._expected_count(queries, radii, _FIRST_PILOT))
+            if (n_sampled := min(len(radii) // 256, _LARGEST_PILOT)) > 4 * _FIRST_PILOT:
+                expect(self._expected_count(queries, radii, n_sampled))
         for rows, block in self._blocks(queries, self._index.block_size(1)):
-            found = self._index.within(block, radii[rows], self.n_jobs)
-            n_found += len(found.indices)
-            check_output_size(16 * n_found, f"The first {n_found:,} neighbours")
-            parts.append(
-                keep(found, found.indices != rows.start + owners(found)) if X is None else found
-            )
-        return concatenate(parts)
+            for run, found in self._index.within(block, radii[rows], self.n_jobs, expect):
+                if X is None:
+                    found = keep(found, found.indices != rows.start + run.start + owners(found))
+                n_found += len(found.indices)
+                yield found
 
     @row_by_row
     def radius_neighbors(
@@ -157,13 +166,18 @@ class NearestNeighbors(NeighborsBase):
         distances : ndarray of shape (n_queries,) that holds arrays, if `return_distance`
         indices : ndarray of shape (n_queries,) that holds arrays
         """
-        found = self._within(X, radius)
-        indices = _as_object_array(found.indices, found.offsets)
-        return (
-            (_as_object_array(found.distances, found.offsets), indices)
-            if return_distance
-            else indices
-        )
+        fields = ("distances", "indices") if return_distance else ("indices",)
+
+        def result_bytes(n_queries: int, n_neighbours: int) -> int:
+            return len(fields) * (_VIEW_BYTES * n_queries + 8 * n_neighbours)
+
+        # Each query's arrays are views of its run's, so the runs are never joined.
+        runs = [
+            [_as_object_array(getattr(found, field), found.offsets) for field in fields]
+            for found in self._within(X, radius, result_bytes)
+        ]
+        results = tuple(np.concatenate(parts) for parts in zip(*runs, strict=True))
+        return results if return_distance else results[0]
 
     def radius_neighbors_graph(
         self,
@@ -174,7 +188,12 @@ class NearestNeighbors(NeighborsBase):
     ) -> Any:
         """`radius_neighbors` as a CSR matrix. `mode` is as in `kneighbors_graph`."""
         check_option(mode, "mode", GRAPH_MODES)
-        return as_graph(self._within(X, radius), mode, self.n_samples_fit_)
+        n_points, _ = self._fitted_shape()
+
+        def result_bytes(n_queries: int, n_edges: int) -> int:
+            return 24 * n_queries + (bytes_per_edge(n_points, n_edges) + 1) * n_edges  # 1 to grow
+
+        return gather_graph(self._within(X, radius, result_bytes), mode, n_points)
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
@@ -215,10 +234,9 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows of X, of shape (n_samples, n_features). X is kept, and must not change."""
+        """Index the rows of X, of shape (n_samples, n_features)."""
         check_option(self.mode, "mode", GRAPH_MODES)
-        self._fit_points(X)
-        self._derive()
+        self._build(self._read_points(X))
         self._n_features_out = self.n_samples_fit_
         return self
 
@@ -239,7 +257,8 @@ def _fitted_and_queries(
             if (given := settings[name]) is not (own := getattr(X, name)) and given != own:
                 raise ValueError(f"Got {name}={given!r}, but the estimator has {own!r}.")
     else:
-        X = NearestNeighbors(**settings).fit(as_table(X) if hasattr(X, "columns") else X)
+        rows, X = as_table(X) if hasattr(X, "columns") else X, NearestNeighbors(**settings)
+        X._build(X._read_points(rows), Ownership.BORROW)  # this model does not outlive the call
     has_self = mode == "connectivity" if include_self == "auto" else include_self
     return X, X._read_queries(None) if has_self else None
 

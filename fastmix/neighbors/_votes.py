@@ -1,5 +1,6 @@
 """Predictions from neighbours, in a way that the order of the training rows cannot affect."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,8 @@ class Ballots(NamedTuple):
     groups: Array
     weights: Array  # of each of the group's points
     sizes: Array
-    is_own: Array | None  # where the group holds the query itself, which then does not vote
+    own_rows: Array | None  # the training rows that the queries are, if those do not vote
+    is_own: Array | None  # where the group holds the query itself
 
 
 def _checked_weights(result: Any, shape: tuple[int, ...]) -> Array:
@@ -54,14 +56,14 @@ def cast_ballots(
     groups: Groups | None,
     k: int,
     weights: Any,
-    own_rows: slice | None,
+    own_rows: Array | None,
     n_jobs: int | None,
 ) -> Ballots:
     """`own_rows` says which training rows the queries are, if they are to be left out."""
     n_queries, owner, is_own = len(found.offsets) - 1, owners(found), None
     sizes = groups.sizes[found.indices] if groups else np.ones(len(owner), np.int64)
     if own_rows is not None:
-        own = groups.of_row[own_rows] if groups else np.arange(own_rows.start, own_rows.stop)
+        own = groups.of_row[own_rows] if groups else own_rows
         is_own = found.indices == own[owner]
         sizes -= is_own
     division = split(n_queries, 10 * k, n_jobs)
@@ -69,7 +71,7 @@ def cast_ballots(
     fill_slots(division, found, sizes, distances)
     slot_weights = read_only(_weigh(distances, weights), np.float64)
     share_slots(division, found, sizes, slot_weights, point_weights)
-    return Ballots(n_queries, owner, found.indices, point_weights, sizes, is_own)
+    return Ballots(n_queries, owner, found.indices, point_weights, sizes, own_rows, is_own)
 
 
 def _count_distinct(numbers: Array) -> tuple[Array, Array]:
@@ -84,23 +86,24 @@ class ClassCounts:
     """How many points of each class are in each group."""
 
     def __init__(self, labels: Array, n_classes: int, groups: Groups | None) -> None:
-        self.n_classes, self.classes, self.starts = n_classes, labels, None
+        self.labels, self.n_classes, self.classes, self.starts = labels, n_classes, labels, None
         if groups:
             pairs, self.counts = _count_distinct(groups.of_row * n_classes + labels)
             self.classes = pairs % n_classes
             self.starts = offsets_of(np.bincount(pairs // n_classes))
 
-    def shares(self, ballots: Ballots, own_labels: Array) -> Array:
+    def shares(self, ballots: Ballots) -> Array:
         """Each class's share of each query's votes."""
         if self.starts is None:
             queries, classes = ballots.queries, self.classes[ballots.groups]
             votes = ballots.weights * ballots.sizes
         else:
             first = self.starts[ballots.groups]
-            lengths = self.starts[ballots.groups + 1] - first
+            lengths = np.where(ballots.weights, self.starts[ballots.groups + 1] - first, 0)
             entries, queries = ranges(first, lengths), ballots.queries.repeat(lengths)
             classes, counts = self.classes[entries], self.counts[entries]
             if ballots.is_own is not None:
+                own_labels = self.labels[ballots.own_rows]
                 counts -= ballots.is_own.repeat(lengths) & (classes == own_labels[queries])
             votes = ballots.weights.repeat(lengths) * counts
         cells = np.bincount(
@@ -115,33 +118,40 @@ def winners(shares: Array) -> Array:
     return (shares >= shares.max(axis=1, keepdims=True) * (1 - _TIE)).argmax(axis=1)
 
 
-def group_totals(targets: Array, groups: Groups | None) -> Array:
+def _group_totals(targets: Array, groups: Groups | None) -> Array:
     return np.add.reduceat(targets[groups.members], groups.starts[:-1]) if groups else targets
 
 
-def totals_of_others(targets: Array, groups: Groups | None) -> Array:
-    """For each row, the sum of the targets of the other rows in its group."""
-    if not groups:
-        return np.zeros_like(targets)
-    # A group's largest target is summed apart: taking it from the whole total would cancel.
-    sizes = np.abs(targets)
-    largest = np.maximum.reduceat(sizes[groups.members], groups.starts[:-1])
-    large = np.where(sizes == largest[groups.of_row], targets, 0)
-    first, second = (group_totals(t, groups)[groups.of_row] - t for t in (large, targets - large))
-    return first + second
+class TargetTotals:
+    """The sum of each group's targets, with one column for each output."""
 
+    def __init__(self, targets: Array, groups: Groups | None) -> None:
+        self.targets, self.groups, self.totals = targets, groups, _group_totals(targets, groups)
 
-def weighted_means(ballots: Ballots, totals: Array, own_totals: Array) -> Array:
-    """`totals` has the sum of each group's targets, with one column for each output.
+    @cached_property
+    def _of_others(self) -> Array:
+        """For each row, the sum of the targets of the other rows in its group."""
+        targets, groups = self.targets, self.groups
+        if not groups:
+            return np.broadcast_to(0.0, targets.shape)
+        # A group's largest target is summed apart: taking it from the whole total would cancel.
+        sizes = np.abs(targets)
+        largest = np.maximum.reduceat(sizes[groups.members], groups.starts[:-1])
+        large = np.where(sizes == largest[groups.of_row], targets, 0)
+        first, second = (
+            _group_totals(t, groups)[groups.of_row] - t for t in (large, targets - large)
+        )
+        return first + second
 
-    A query that is left out takes its own group's sum from its row of `own_totals`.
-    """
-    values = totals[ballots.groups]
-    if ballots.is_own is not None:
-        values[ballots.is_own] = own_totals[ballots.queries[ballots.is_own]]
-    values *= ballots.weights[:, None]
-    sums = [np.bincount(ballots.queries, column) for column in values.T]
-    return (
-        np.column_stack(sums)
-        / np.bincount(ballots.queries, ballots.weights * ballots.sizes)[:, None]
-    )
+    def means(self, ballots: Ballots) -> Array:
+        """Each query's weighted mean target."""
+        values = self.totals[ballots.groups]
+        if ballots.own_rows is not None:
+            own_rows = ballots.own_rows[ballots.queries[ballots.is_own]]
+            values[ballots.is_own] = self._of_others[own_rows]
+        values *= ballots.weights[:, None]
+        sums = [np.bincount(ballots.queries, column) for column in values.T]
+        return (
+            np.column_stack(sums)
+            / np.bincount(ballots.queries, ballots.weights * ballots.sizes)[:, None]
+        )

@@ -33,5 +33,7 @@ def is_grouped(request, monkeypatch):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Make queries go a few dozen at a time, and fewer where many points are tied."""
-    monkeypatch.setattr("fastmix._distance.index._BLOCK_CELLS", 600)
-    monkeypatch.setattr("fastmix._distance.index._MOST_TIES", 100)
+    monkeypatch.setattr("fastmix._distance.index.BLOCK_CELLS", 600)
+    monkeypatch.setattr("fastmix._distance.index.RUN_NEIGHBOURS", 100)
+    monkeypatch.setattr("fastmix.neighbors._adapter.BLOCK_CELLS", 60)
+    monkeypatch.setattr("fastmix.neighbors._adapter.RUN_NEIGHBOURS", 100)

@@ -1,5 +1,7 @@
 """Hard data, and plain NumPy answers to compare with."""
 
+import tracemalloc
+
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -115,3 +117,12 @@ def vote_weights(matrix, k, weights="uniform"):
         with np.errstate(divide="ignore"):
             votes = votes * np.where((matrix == 0).any(1, keepdims=True), matrix == 0, 1 / matrix)
     return votes / votes.sum(axis=1, keepdims=True)
+
+
+def traced(function):
+    """The function's result, the bytes that it left allocated, and its peak bytes."""
+    tracemalloc.start()
+    try:
+        return function(), *tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()

@@ -38,6 +38,7 @@ def problem(request, rng):
     return SETTINGS[request.param], X, queries
 
 
+@pytest.mark.usefixtures("small_batches")
 def test_searches(problem):
     settings, X, queries = problem
     model, right = (lib.NearestNeighbors(**settings).fit(X) for lib in (fastmix, peer))
@@ -50,6 +51,7 @@ def test_searches(problem):
 
 
 @pytest.mark.parametrize("name", ["KNeighborsClassifier", "KNeighborsRegressor"])
+@pytest.mark.usefixtures("small_batches")
 def test_predictions(problem, name, rng):
     (settings, X, queries), y = problem, rng.integers(3, size=40)
     model, right = (
@@ -66,7 +68,7 @@ def test_ties_come_in_scikit_learns_order(k, rng):
     assert_array_equal(model.kneighbors(X), right.kneighbors(X))
 
 
-def test_a_radius_for_each_query(rng):
+def test_a_radius_for_each_query(rng, small_batches):
     X, radii = rng.normal(size=(30, 3)), rng.uniform(0, 3, 30)
     matrix = distances(X, X)
     model = fastmix.NearestNeighbors(metric="precomputed").fit(matrix)

@@ -1,14 +1,12 @@
 """Small inputs on which other libraries have gone wrong."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmix import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from fastmix.kernels import pairwise_distances
-from tests.neighbors.reference import assert_nearest, distances
+from tests.neighbors.reference import assert_nearest, distances, traced
 
 
 def search(algorithm, points, queries, k):
@@ -52,7 +50,7 @@ def test_n6_self_is_left_out_by_index(algorithm):
 def test_n7_two_values_are_searched_as_two_points(algorithm):
     X = np.repeat([[0.0], [1.0]], 150_000, axis=0)
     model = KNeighborsClassifier(3, algorithm=algorithm).fit(X, X[:, 0])
-    assert len(model._index.search.points) == 2
+    assert model._index.n_groups == 2
     assert_array_equal(model.kneighbors(X)[1], 150_000 * X + [0, 1, 2])
     assert_array_equal(model.predict(None), X[:, 0])
 
@@ -63,15 +61,11 @@ def test_n8_bytes_do_not_wrap_around(algorithm, rng):
 
 
 def test_n8_queries_are_converted_block_by_block(rng, monkeypatch):
-    monkeypatch.setattr("fastmix._distance.index._BLOCK_CELLS", 1 << 15)
+    monkeypatch.setattr("fastmix._distance.index.BLOCK_CELLS", 1 << 15)
     queries = rng.integers(256, size=(10_000, 256), dtype=np.uint8)
     model = NearestNeighbors(n_neighbors=1).fit(queries[:50])
     model.kneighbors(queries[:1])
-    tracemalloc.start()
-    model.kneighbors(queries)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < queries.nbytes
+    assert traced(lambda: model.kneighbors(queries))[2] < queries.nbytes
 
 
 @pytest.mark.parametrize("scale", [1e25, 1e-25])

@@ -187,15 +187,15 @@ def test_bad_input(message):
 def test_oversized_outputs_are_refused_with_their_whole_size(metric):
     points, queries = np.c_[:100_000.0], np.broadcast_to(0.0, (1_000_000, 1))
     model = NearestNeighbors(metric=metric, algorithm="brute").fit(points)
-    with pytest.raises(MemoryError, match=r"would take 1,490.1 GiB"):
+    with pytest.raises(MemoryError, match=r"would take 1,490\.\d GiB"):
         model.kneighbors(queries, 100_000)
-    with pytest.raises(MemoryError, match=r"would take 1,490.1 GiB"):
+    with pytest.raises(MemoryError, match=r"would take 1,490\.\d GiB"):
         model.radius_neighbors(queries, np.inf)
 
 
 def test_oversized_probabilities_are_refused():
     model = KNeighborsClassifier().fit(np.c_[:3000], np.arange(3000) % 1000)
-    with pytest.raises(MemoryError, match=r"would take 7,450.6 GiB"):
+    with pytest.raises(MemoryError, match=r"would take 7,45\d\.\d GiB"):
         model.predict_proba(np.broadcast_to(0.0, (10**9, 1)))
 
 

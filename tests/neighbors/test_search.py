@@ -57,7 +57,7 @@ def test_repeated_rows_with_and_without_a_query(shape, is_grouped, small_batches
 
 def test_groups_join_signed_zeros_and_split_on_the_last_bit():
     X = np.tile([[0.0, 1], [-0.0, 1], [0, np.nextafter(1, 2)], [1, 0]], (100, 1))
-    assert_array_equal(find_groups(read_only(X), "X").of_row, [0, 0, 1, 2] * 100)
+    assert_array_equal(find_groups(read_only(X), "X", None).of_row, [0, 0, 1, 2] * 100)
 
 
 def test_float64_queries_are_not_rounded_to_float32_points(algorithm):
@@ -65,6 +65,25 @@ def test_float64_queries_are_not_rounded_to_float32_points(algorithm):
     points = points.astype(np.float32)
     found = NearestNeighbors(algorithm=algorithm).fit(points).kneighbors(queries)
     assert_nearest(found, distances(queries, points), 5)
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+@pytest.mark.parametrize("step", [2.0**-1074, 2.0**-1070, 2.0**-1050])
+def test_subnormal_distances_tie_where_they_round_to_one_number(algorithm, step, n_features, rng):
+    queries, points = (rng.integers(-30, 30, (n, n_features)) * step for n in (30, 2100))
+    model, matrix = NearestNeighbors(algorithm=algorithm).fit(points), distances(queries, points)
+    assert_nearest(model.kneighbors(queries), matrix, 5)
+    radii = np.sort(matrix)[:, 9]
+    assert_within(model.radius_neighbors(queries, radii), matrix, radii)
+
+
+@pytest.mark.parametrize("n_features", [4, 20])
+@np.errstate(over="ignore")
+def test_infinite_distances_tie(algorithm, n_features, rng):
+    points = rng.uniform(0.1, 0.8, (2100, n_features)) * 1e308
+    queries = np.full((3, n_features), -0.9e308)
+    found = NearestNeighbors(algorithm=algorithm).fit(points).kneighbors(queries)
+    assert_nearest(found, np.full((3, 2100), np.inf), 5)
 
 
 def test_distances_beyond_the_largest_float_are_infinite(algorithm):

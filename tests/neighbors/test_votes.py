@@ -1,7 +1,5 @@
 """Classification and regression: shared ties, weights, labels and outputs."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +10,13 @@ from sklearn.exceptions import DataConversionWarning
 
 from benchmarks.naive import neighbors as naive
 from fastmix import KNeighborsClassifier, KNeighborsRegressor
-from tests.neighbors.reference import cosine_distances, distances, vote_weights, without_self
+from tests.neighbors.reference import (
+    cosine_distances,
+    distances,
+    traced,
+    vote_weights,
+    without_self,
+)
 
 WEIGHTS = ["uniform", "distance", pytest.param(lambda d: 1 / (1 + d), id="callable")]
 
@@ -73,14 +77,11 @@ def test_cosine_distances_that_vanish_are_tied():
 
 
 def test_queries_tied_with_every_point_take_bounded_memory(rng, monkeypatch):
-    monkeypatch.setattr("fastmix._distance.index._MOST_TIES", 10_000)
+    monkeypatch.setattr("fastmix._distance.index.RUN_NEIGHBOURS", 10_000)
     X, y, queries = rng.normal(size=(2000, 3)), rng.normal(size=2000), np.full((400, 3), 1e37)
     model = KNeighborsRegressor().fit(X, y)
     model.predict(queries[:1])
-    tracemalloc.start()
-    predictions = model.predict(queries)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    predictions, _, peak = traced(lambda: model.predict(queries))
     assert_allclose(predictions, y.mean())
     assert peak < 8 * len(X) * len(queries)
 

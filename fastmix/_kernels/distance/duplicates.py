@@ -13,21 +13,27 @@ _LANES = 8
 
 
 @inline
-def _mixed(state: Block, X: Array, row: int, j: int, count: int) -> Block:
-    bits = reinterpret(cast(load(X, (row, j), 1, count), _DOUBLE) + 0.0)  # -0 becomes 0
-    state = (state ^ bits) * _MIXER
+def _stirred(state: Block) -> Block:
+    state = state * _MIXER
     return state ^ state >> 32
 
 
 @inline
-def _hash(X: Array, row: int, like: Array) -> int:
-    n_features, state = X.shape[1], fill(like, 0, 1, 1)
-    if n_features >= _LANES:
+def _mixed(state: Block, X: Array, row: int, j: int, count: int) -> Block:
+    bits = reinterpret(cast(load(X, (row, j), 1, count), _DOUBLE) + 0.0)  # -0 becomes 0
+    return _stirred(state ^ bits)
+
+
+@inline
+def _hash(X: Array, row: int, first: int, n_columns: int, like: Array) -> int:
+    """A hash of the row's `n_columns` values from column `first` on."""
+    whole, state = n_columns & -_LANES, fill(like, 0, 1, 1)
+    if whole:
         states = lane_numbers(fill(like, 0, 1, _LANES)) * _MIXER
-        for j in range(0, n_features - _LANES + 1, _LANES):
+        for j in range(first, first + whole, _LANES):
             states = _mixed(states, X, row, j, _LANES)
-        state += total(states)
-    for j in range(n_features & -_LANES, n_features):
+        state += total(_stirred(states))  # or small integers in different lanes would cancel
+    for j in range(first + whole, first + n_columns):
         state = _mixed(state, X, row, j, 1)
     return total(state * _MIXER) >> 24
 
@@ -43,21 +49,39 @@ def _are_equal(X: Array, row: int, other: int) -> bool:
 
 
 @kernel
-def number_groups(part: Part, X: Array, table: Array, groups: Array) -> None:
-    """Number the distinct rows by first appearance. Run it as one part, on finite rows.
+def count_hashes(part: Part, X: Array, first: int, n_columns: int, counts: Array) -> None:
+    """Count the rows by a hash of some columns. Each worker has a power of two of counters."""
+    own, mask = counts[part.worker], counts.shape[1] - 1
+    for row in range(part.start, part.stop):
+        own[np.uintp(_hash(X, row, first, n_columns, counts) & mask)] += 1
+
+
+@kernel
+def number_groups(part: Part, X: Array, table: Array, groups: Array, n_groups: Array) -> None:
+    """Number the distinct rows by first appearance. Run it on one thread, and on finite rows.
 
     `table` is a hash table of row numbers, full of -1. Its size is a power of two above the rows'.
+    `n_groups[0]` carries the count from one part to the next.
     """
-    n_groups, mask = 0, len(table) - 1
+    count, mask = n_groups[0], len(table) - 1
     for row in range(part.start, part.stop):
-        place = _hash(X, row, table) & mask
+        place = _hash(X, row, np.intp(0), X.shape[1], table) & mask
         while table[place] >= 0 and not _are_equal(X, row, table[place]):
             place = place + 1 & mask
         if table[place] < 0:
-            table[place], groups[row] = row, n_groups
-            n_groups += 1
+            table[place], groups[row] = row, count
+            count += 1
         else:
             groups[row] = groups[table[place]]
+    n_groups[0] = count
+
+
+@kernel
+def list_members(part: Part, groups: Array, cursors: Array, members: Array) -> None:
+    """Sort the row numbers by group, given where each group starts. Run it on one thread."""
+    for row in range(part.start, part.stop):
+        members[cursors[groups[row]]] = row
+        cursors[groups[row]] += 1
 
 
 @kernel

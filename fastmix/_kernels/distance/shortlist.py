@@ -83,6 +83,24 @@ class Shortlists(NamedTuple):
 
 
 @inline
+def single_slot(lists: Shortlists, worker: int) -> Shortlists:
+    """A view whose slot 0 is the worker's, where each has one and the short arrays are spaced."""
+    first = worker * (len(lists.limits) // len(lists.floors))
+    return Shortlists(
+        lists.bases[first:],
+        lists.limits[first:],
+        lists.sizes[first:],
+        lists.costs[first:],
+        lists.ceilings[first:],
+        lists.floors[worker:],
+        lists.candidates[worker:],
+        lists.exact_distances,
+        lists.exact_indices,
+        lists.sorter,
+    )
+
+
+@inline
 def _limit_for(distance: float, scale: float, base: float) -> float:
     scaled = distance * scale
     return scaled * scaled * (1 + 2.0**-20) + 2.0**-110 - base

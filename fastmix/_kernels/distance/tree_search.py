@@ -35,6 +35,7 @@ from fastmix._kernels.distance.shortlist import (
     finish,
     guess_limit,
     measure,
+    single_slot,
     tighten,
 )
 from fastmix._kernels.distance.tree_build import FAN, LEAF
@@ -146,11 +147,11 @@ def _fetch_ahead(search: Search, query_order: Array, i: int) -> None:
 
 @kernel
 def search_tree(
-    part: Part, search: Search, lists: Shortlists, points: Leaves, query_order: Array, path: Trail
+    part: Part, search: Search, shared: Shortlists, points: Leaves, query_order: Array, path: Trail
 ) -> None:
     """Depth first, and always into the nearest child that is still within the limit."""
     worker, tree, root = part.worker, points.tree, len(points.tree.level_starts) - 1
-    slot = worker * (len(lists.limits) // len(path.nodes))
+    lists, slot = single_slot(shared, worker), np.intp(0)
     nodes, keys = path.nodes[worker], path.keys[worker]
     for i in range(part.start, part.stop):
         q = query_order[i]
