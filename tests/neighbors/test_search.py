@@ -22,6 +22,7 @@ from tests.neighbors.reference import (
     cosine_distances,
     distances,
     hard_rows,
+    nearest,
     without_self,
 )
 
@@ -56,7 +57,7 @@ def test_repeated_rows_with_and_without_a_query(shape, is_grouped, small_batches
 
 def test_groups_join_signed_zeros_and_split_on_the_last_bit():
     X = np.tile([[0.0, 1], [-0.0, 1], [0, np.nextafter(1, 2)], [1, 0]], (100, 1))
-    assert_array_equal(find_groups(read_only(X), "X").of_row, [0, 0, 1, 2] * 100)
+    assert_array_equal(find_groups(read_only(X), "X", None).of_row, [0, 0, 1, 2] * 100)
 
 
 def test_float64_queries_are_not_rounded_to_float32_points(algorithm):
@@ -64,6 +65,25 @@ def test_float64_queries_are_not_rounded_to_float32_points(algorithm):
     points = points.astype(np.float32)
     found = NearestNeighbors(algorithm=algorithm).fit(points).kneighbors(queries)
     assert_nearest(found, distances(queries, points), 5)
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+@pytest.mark.parametrize("step", [2.0**-1074, 2.0**-1070, 2.0**-1050])
+def test_subnormal_distances_tie_where_they_round_to_one_number(algorithm, step, n_features, rng):
+    queries, points = (rng.integers(-30, 30, (n, n_features)) * step for n in (30, 2100))
+    model, matrix = NearestNeighbors(algorithm=algorithm).fit(points), distances(queries, points)
+    assert_nearest(model.kneighbors(queries), matrix, 5)
+    radii = np.sort(matrix)[:, 9]
+    assert_within(model.radius_neighbors(queries, radii), matrix, radii)
+
+
+@pytest.mark.parametrize("n_features", [4, 20])
+@np.errstate(over="ignore")
+def test_infinite_distances_tie(algorithm, n_features, rng):
+    points = rng.uniform(0.1, 0.8, (2100, n_features)) * 1e308
+    queries = np.full((3, n_features), -0.9e308)
+    found = NearestNeighbors(algorithm=algorithm).fit(points).kneighbors(queries)
+    assert_nearest(found, np.full((3, 2100), np.inf), 5)
 
 
 def test_distances_beyond_the_largest_float_are_infinite(algorithm):
@@ -120,18 +140,25 @@ def assert_same_graph(graph, right):
 @pytest.mark.parametrize(("name", "size"), [("kneighbors_graph", 4), ("radius_neighbors_graph", 1)])
 def test_graph_functions_match_scikit_learn(name, size, mode, include_self, rng):
     X, options = rng.normal(size=(60, 3)), {"mode": mode, "include_self": include_self}
-    right = getattr(peer, name)(X, size, **options)
+    tree = peer.NearestNeighbors(algorithm="kd_tree").fit(X)  # it takes direct differences
+    right = getattr(peer, name)(tree, size, **options)
     for source in (X, X.tolist(), NearestNeighbors().fit(X)):
         assert_same_graph(getattr(fastmix, name)(source, size, **options), right)
 
 
-@pytest.mark.parametrize("mode", ["connectivity", "distance"])
-def test_the_transformer_matches_scikit_learn(mode, rng):
+@pytest.mark.parametrize(("mode", "k"), [("connectivity", 127), ("distance", 128)])
+def test_the_transformer_matches_scikit_learn(mode, k, rng):
     X, queries = rng.normal(size=(2, 130, 3))
     model = KNeighborsTransformer(mode=mode, n_neighbors=np.int8(127))
-    right = peer.KNeighborsTransformer(mode=mode, n_neighbors=127)
-    assert_same_graph(model.fit_transform(X), right.fit_transform(X))
-    assert_same_graph(model.transform(queries), right.transform(queries))
+    right = peer.KNeighborsTransformer(mode=mode, n_neighbors=127).fit(X)
+    for graph, rows in ((model.fit_transform(X), X), (model.transform(queries), queries)):
+        # Only the layout comes from scikit-learn, whose brute force rounds small distances.
+        layout = right.transform(rows)
+        assert (type(graph), graph.shape) == (type(layout), layout.shape)
+        assert_array_equal(graph.indptr, layout.indptr)
+        values, indices = nearest(distances(rows, X), k)
+        assert_array_equal(graph.indices, indices.ravel())
+        assert_array_equal(graph.data, values.ravel() if mode == "distance" else 1)
     assert_array_equal(model.get_feature_names_out(), right.get_feature_names_out())
 
 
@@ -162,20 +189,26 @@ CONSUMERS = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CONSUMERS)
-def test_scikit_learn_gets_from_a_graph_what_it_gets_from_the_rows(name, rng):
+def test_scikit_learn_gets_from_a_graph_what_it_gets_from_all_distances(name, rng):
     X = rng.normal(size=(80, 2))
     graphs = [
         KNeighborsTransformer(n_neighbors=30).fit_transform(X),
         fastmix.radius_neighbors_graph(X, 4, mode="distance", include_self=True),
     ]
+    right = CONSUMERS[name](distances(X, X), metric="precomputed")
     for graph in graphs:
-        assert_allclose(CONSUMERS[name](graph, metric="precomputed"), CONSUMERS[name](X), 1e-9)
+        assert_allclose(CONSUMERS[name](graph, metric="precomputed"), right, 1e-9)
 
 
 @pytest.mark.filterwarnings("error")
 def test_tsne_gets_from_a_graph_what_it_gets_from_scikit_learns(rng):
     X = rng.normal(size=(40, 3))
-    graphs = [lib.KNeighborsTransformer(n_neighbors=16).fit_transform(X) for lib in (fastmix, peer)]
+    graphs = [
+        KNeighborsTransformer(n_neighbors=16).fit_transform(X),
+        peer.KNeighborsTransformer(n_neighbors=16, metric="precomputed").fit_transform(
+            distances(X, X)
+        ),
+    ]
     tsne = TSNE(perplexity=5, metric="precomputed", init="random", max_iter=300, random_state=0)
     with threadpool_limits(1):  # threads would change the order of its sums
         assert_allclose(*map(tsne.fit_transform, graphs))
