@@ -2,7 +2,12 @@
 
 from fastmix import datasets, kernels
 from fastmix.cluster import KMeans, kmeans_plusplus
-from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
+from fastmix.mixture import (
+    BayesianGaussianMixture,
+    DegenerateFitWarning,
+    GaussianMixture,
+    GaussianMixtureSearch,
+)
 from fastmix.neighbors import (
     KNeighborsClassifier,
     KNeighborsRegressor,
@@ -14,6 +19,7 @@ from fastmix.neighbors import (
 
 __all__ = [
     "BayesianGaussianMixture",
+    "DegenerateFitWarning",
     "GaussianMixture",
     "GaussianMixtureSearch",
     "KMeans",

@@ -188,7 +188,7 @@ def checked_row_weights(weights: Any, n_rows: int, first_row: int | None = 0) ->
     weights = _as_floats(weights, "sample_weight", (n_rows,))
     if not (least(weights) >= 0 and largest(weights) < math.inf):
         row = int(np.argmin((weights >= 0) & (weights < math.inf)))
-        problem = "is negative" if weights[row] < 0 else "contains NaN, infinity or a masked cell"
+        problem = "is negative" if weights[row] < 0 else "contains NaN or infinity, or is masked,"
         place = f"{row} of a partition" if first_row is None else first_row + row
         raise ValueError(f"sample_weight {problem} at row {place}.")
     return weights

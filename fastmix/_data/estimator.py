@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,7 +17,7 @@ from fastmix._engine.threads import check_n_jobs
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_KEY = "_fastmix_format"
 
 
@@ -43,8 +43,7 @@ def _lazy_results(estimator: Any, method: Callable[..., Any], X: Any, settings: 
 
     table = estimator._read_table(X, reset=False, lazy=True)
     # A snapshot: the results must not change if the estimator is fitted again meanwhile.
-    model = object.__new__(type(estimator))
-    model.__dict__ = {**vars(estimator), "n_jobs": threads_per_task(estimator.n_jobs), "verbose": 0}
+    model = estimator._snapshot(n_jobs=threads_per_task(estimator.n_jobs), verbose=0)
     for name in ("feature_names_in_", "labels_"):
         vars(model).pop(name, None)
     by_row = {name: value for name, value in settings.items() if np.ndim(value)}
@@ -83,6 +82,12 @@ class Estimator(BaseEstimator):
 
     def _derive(self) -> None:
         """Set the `_derived` attributes from the other fitted ones."""
+
+    def _snapshot(self, **changes: Any) -> Self:
+        """A copy that shares this estimator's arrays and index."""
+        model = object.__new__(type(self))
+        model.__dict__ = vars(self) | changes
+        return model
 
     def _trial(self, n_features: int) -> tuple["Estimator", Array]:
         """A model with results of the same form, and one row for which it has a result."""

@@ -8,8 +8,7 @@ import numpy as np
 from fastmix._data.checks import check_option
 from fastmix._data.reductions import largest, least
 from fastmix._engine.memory import Array
-from fastmix._engine.threads import serial_blas
-from fastmix._gaussian.factors import NotPositiveDefiniteError, inverse_factors
+from fastmix._gaussian.factors import NotPositiveDefiniteError, inverse_factors, product
 
 
 class CovarianceType(ABC):
@@ -110,8 +109,7 @@ class Full(CovarianceType):
         return inverse_factors(stack, n_jobs).reshape(covariances.shape)
 
     def square(self, factors: Array) -> Array:
-        with serial_blas(factors.shape[-1] ** 3):
-            return factors @ factors.swapaxes(-1, -2)
+        return product(factors, factors.swapaxes(-1, -2))
 
     def precision_diagonals(self, factors: Array) -> Array:
         return np.einsum("...ij,...ij->...i", factors, factors)
@@ -123,20 +121,15 @@ class Full(CovarianceType):
         return np.broadcast_to(values, (n_components, n_features, n_features))
 
     def whiten(self, vectors: Array, factor: Array) -> Array:
-        with serial_blas(vectors.size * vectors.shape[1]):
-            return vectors @ factor.reshape(factor.shape[-2:])
+        return product(vectors, factor.reshape(factor.shape[-2:]))
 
     def squared_change(self, factors: Array, means: Array, covariances: Array) -> Array:
-        with serial_blas(factors.shape[-1] ** 3):
-            shifts, stretches = (
-                means[:, None] @ factors,
-                factors.swapaxes(-1, -2) @ covariances @ factors,
-            )
+        shifts = product(means[:, None], factors)
+        stretches = product(product(factors.swapaxes(-1, -2), covariances), factors)
         return (shifts * shifts).sum(axis=(1, 2)) + (stretches * stretches).sum(axis=(-2, -1)) / 2
 
     def expected_squares(self, factors: Array, offsets: Array, covariances: Array) -> Array:
-        with serial_blas(factors.shape[-1] ** 3):
-            shifts, spreads = offsets[:, None] @ factors, covariances @ factors
+        shifts, spreads = product(offsets[:, None], factors), product(covariances, factors)
         return (shifts * shifts).sum(axis=(1, 2)) + (spreads * factors).sum(axis=(-2, -1))
 
 

@@ -6,15 +6,33 @@ import scipy.linalg
 from fastmix._data.reductions import all_of
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
 from fastmix._engine.target import BLOCK
-from fastmix._engine.threads import round_up, serial_blas, split
+from fastmix._engine.threads import LAUNCH_CYCLES, round_up, serial_blas, split
 from fastmix._kernels.gaussian.components import invert_cholesky, pack_factors
 from fastmix._kernels.gaussian.workspace import padded_features
+
+_PIECE = int(2 * LAUNCH_CYCLES)  # multiply-adds
 
 
 class NotPositiveDefiniteError(ValueError):
     def __init__(self, component: int, feature: int) -> None:
         super().__init__(component, feature)
         self.component, self.feature = component, feature
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b` for matrices or stacks, on one thread, in pieces between which Ctrl-C is handled."""
+    (n_rows, depth), n_columns = a.shape[-2:], b.shape[-1]
+    n_products = n_rows * depth * n_columns
+    with serial_blas(n_products):
+        if n_products * max(a.size // (n_rows * depth), b.size // (depth * n_columns)) <= _PIECE:
+            return a @ b
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        left, right = (np.broadcast_to(m, stack + m.shape[-2:]) for m in (a, b))
+        result, step = np.empty((*stack, n_rows, n_columns)), -(-_PIECE // (depth * n_columns))
+        for index in np.ndindex(stack):
+            for rows in (slice(start, start + step) for start in range(0, n_rows, step)):
+                np.matmul(left[index][rows], right[index], out=result[index][rows])
+        return result
 
 
 @reused

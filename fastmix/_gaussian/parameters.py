@@ -1,12 +1,13 @@
 """A set of Gaussians, and checks for the parameters that callers supply."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmix._data.checks import as_parameter
 from fastmix._data.reductions import any_of, least
-from fastmix._engine.memory import Array
+from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 
@@ -40,7 +41,8 @@ def as_mixing_weights(weights: Any, name: str, n_components: int) -> Array:
         raise ValueError(f"{name} must not be negative, but holds {weights.min()}.")
     if abs(weights.sum() - 1) > 1e-6:
         raise ValueError(f"{name} must sum to 1, but sums to {weights.sum()}.")
-    return weights
+    # Beyond rounding, NumPy's samplers would refuse them.
+    return weights if abs(weights.sum() - 1) < 1e-13 else read_only(weights / weights.sum())
 
 
 def checked_factors(kind: CovarianceType, matrices: Array, name: str, n_jobs: int | None) -> Array:
@@ -71,6 +73,16 @@ def from_precisions(
     precisions = as_parameter(precisions, name, kind.shape(*means.shape))
     covariances = kind.square(checked_factors(kind, precisions, name, n_jobs))
     return from_covariances(kind, means, covariances, name, n_jobs)
+
+
+def with_matching_covariances(gaussians: Gaussians, n_jobs: int | None) -> Gaussians:
+    """The same densities, with covariances from the factors if those given do not match them."""
+    kind, means, covariances, factors = gaussians
+    with contextlib.suppress(NotPositiveDefiniteError):
+        implied = kind.factorise(np.asarray(covariances, np.float64), n_jobs)
+        if np.allclose(implied, factors, rtol=1e-6, atol=0):
+            return gaussians
+    return from_precisions(kind, means, kind.square(factors), "precisions_cholesky_", n_jobs)
 
 
 def from_factors(

@@ -17,6 +17,7 @@ from fastmix._data.checks import (
     float_dtype,
 )
 from fastmix._data.conversion import as_float_rows
+from fastmix._data.errors import names_columns
 from fastmix._distance.cosine import unit_rows
 from fastmix._distance.index import METRICS, Index, dense_block, query_blocks
 from fastmix._distance.ownership import Ownership
@@ -46,6 +47,7 @@ def _check_out(out: Any, shape: tuple[int, int], *inputs: Array) -> None:
         check_finite(table, name)  # before any of the caller's array is overwritten
 
 
+@names_columns
 def pairwise_distances(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -112,6 +114,7 @@ def pairwise_distances(
     return out
 
 
+@names_columns
 def nearest_neighbors(
     queries: ArrayLike,
     points: ArrayLike,

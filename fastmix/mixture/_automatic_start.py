@@ -13,7 +13,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix.cluster._lloyd import labels_and_centres
 from fastmix.cluster._seeding import plusplus_seeds
-from fastmix.mixture._diagnosis import find_collapsed, profile_of
+from fastmix.mixture._collapse import find_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._loop import accelerated_steps, run_em
 from fastmix.mixture._small_clusters import propose_small_cluster, thinly_sampled, widened

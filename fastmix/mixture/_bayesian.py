@@ -12,7 +12,8 @@ from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.parameters import Gaussians, checked_factors
-from fastmix.mixture._diagnosis import listing, profile_of, too_little_weight
+from fastmix.mixture._collapse import profile_of
+from fastmix.mixture._diagnosis import listing, too_little_weight
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
 from fastmix.mixture._loop import Run
@@ -110,7 +111,10 @@ covariance_prior_
         """The prior mean, covariance and default mean precision, as given or from the data."""
         source, kind = problem.source, problem.kind
         shape, tightness = kind.shape(1, source.n_features), 1.0
-        if self.mean_prior is None or self.covariance_prior is None:
+        if any(
+            part is None
+            for part in (self.mean_prior, self.covariance_prior, self.mean_precision_prior)
+        ):
             _, (mean,), covariance = moments_under(source, kind, _all_in_one)
             covariance *= source.n_observations / (source.n_observations - 1)
             if is_auto(self.reg_covar):
@@ -167,7 +171,7 @@ covariance_prior_
         is_default = self.covariance_prior is None and is_auto(self.reg_covar)
         if is_default and (swamped := problem.is_swamped(run.mixture)).any():
             findings.append(
-                f"The default prior swamps {listing('component', swamped)}. "
+                f"The default prior swamps {listing('component', np.flatnonzero(swamped))}. "
                 "Set covariance_prior to about that of one cluster."
             )
         return findings

@@ -1,6 +1,7 @@
 """The units of each column, and what is degenerate about it. None of it depends on a shift."""
 
 import functools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,54 +9,32 @@ import numpy as np
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
-from fastmix._gaussian.covariance import FULL
+from fastmix._gaussian.covariance import FULL, CovarianceType
+from fastmix.mixture._grids import MOST_VALUES, grid_steps, sorted_spacings, tally_columns
 
 _PROFILE_ROWS = 2048
-_OFF_GRID = 0.02  # of a step: float32 and decimal steps are not exact
-_ON_GRID_SHARE = 0.9
-_SMALL_GAPS = 64  # large multiples of a step cannot be told from their neighbours
-_DIVISORS = (1, 2, 3)  # of the smallest gap, since no two values need be neighbours on the grid
-_MIN_GAPS_TO_DIVIDE = 6  # with fewer, some divisor would often fit by chance
+_MANY_VALUES = 30
+_COMPLETE_ROWS_PER_COLUMN = 20  # fewer cannot stand for a table with gaps
 _FLAT = 1e-10  # of a column's variance, left over by the earlier columns
-_FLAT_LOCALLY = 1e-6
-_LARGEST_CONSTANT = 1e100  # as a scale, so that its square is finite
+FLAT_LOCALLY = 1e-6  # the same, of its squared scale
+_LARGEST = 1e100  # as a scale, or in scales, so that its square is finite
+_CYCLES_PER_CELL = 2000  # overstated, to keep each block's copy small
 
 
 class Columns(NamedTuple):
     middles: Array
     scales: Array  # about the width of a cluster: outliers and gaps between clusters do not count
-    steps: Array  # of the rounding, or 0
+    steps: Array  # of the grid that the values lie on, or 0
+    variances: Array  # of the columns with a grid
+    has_many_values: Array  # so that one of them is no category: many on a grid, or no grid
     is_constant: Array
     is_dependent: Array  # a linear function of earlier columns
-    has_gaps: bool = False
+    covariance: Array | None  # of the table, if it is needed and the rows outnumber the columns
+    has_gaps: bool
 
-
-def _sorted_gaps(values: Array) -> Array:
-    """Each column's gaps between distinct values, in order, with NaN after them."""
-    gaps = values[:, 1:] - values[:, :-1]
-    gaps[~(gaps > 4 * np.finfo(np.float64).eps * np.abs(values[:, 1:]))] = np.nan
-    return np.sort(gaps, axis=1)
-
-
-def _rounding_steps(gaps: Array, n_gaps: Array) -> Array:
-    smallest, steps = gaps[:, :_SMALL_GAPS], np.zeros(len(gaps))
-    multiples = smallest / gaps[:, :1] * np.array(_DIVISORS)[:, None, None]
-    n_on_grid = (np.abs(multiples - multiples.round()) < _OFF_GRID).sum(axis=2)
-    fits = (n_on_grid >= _ON_GRID_SHARE * np.minimum(n_gaps, _SMALL_GAPS)) & (n_gaps > 0)
-    fits[1:] &= n_gaps >= _MIN_GAPS_TO_DIVIDE
-    rounded = fits.any(axis=0)
-    steps[rounded] = (gaps[:, 0] / (1 + fits.argmax(axis=0)))[rounded]
-    return steps
-
-
-def _dependent_columns(rows: Array, scales: Array, n_jobs: int | None) -> Array:
-    standard, deviations = standardise(rows)
-    with serial_blas(standard.size * standard.shape[1]):
-        correlations = standard.T @ standard / len(rows)
-    FULL.diagonals(correlations)[...] = 1 + _FLAT / 100
-    left_over = FULL.diagonals(FULL.factorise(correlations, n_jobs))[0] ** -2
-    # Clusters far apart on a line leave little of the whole variance, but all of their own.
-    return (left_over < _FLAT) & (np.sqrt(left_over) * deviations < _FLAT_LOCALLY**0.5 * scales)
+    def redundant(self, kind: CovarianceType) -> Array:
+        """The positions of the columns in which every component of this type is flat."""
+        return np.flatnonzero(self.is_constant | (self.is_dependent & kind.has_matrices))
 
 
 def standardise(rows: Array) -> tuple[Array, Array]:
@@ -69,57 +48,99 @@ def standardise(rows: Array) -> tuple[Array, Array]:
     return centred / np.where(deviations > 0, deviations, 1), deviations * ranges
 
 
-def _least(a: Array, b: Array) -> Array:
-    return np.fmin(a, b)
+def _products(middles: Array, scales: Array, block: RowBlock) -> Array:
+    """The weighted sums of products of the complete rows' scaled columns and a column of ones.
+
+    The first cell of a last row counts those rows.
+    """
+    is_complete = ~np.isnan(block.X).any(axis=1) if block.allows_nan else slice(None)
+    X, weights = block.X[is_complete], block.all_weights()[is_complete]
+    terms = np.ones((len(middles) + 1, len(X)))
+    with np.errstate(all="ignore"):
+        np.subtract(X.T, middles[:, None], out=terms[:-1])
+        terms[:-1] /= scales[:, None]
+        np.clip(terms, -_LARGEST, _LARGEST, out=terms)
+    if len(block.weights):
+        terms *= np.sqrt(weights)
+    with serial_blas(terms.size * len(terms)):
+        return np.vstack([terms @ terms.T, np.full(len(terms), len(X))])
 
 
-def _extremes(columns: Array, block: RowBlock) -> Array:
-    values = block.X[:, columns]
-    return np.stack([np.fmin.reduce(values, axis=0), -np.fmax.reduce(values, axis=0)])
+def _scaled_covariance(products: Array) -> Array | None:
+    """None unless the rows outnumber the columns."""
+    n_features = products.shape[1] - 1
+    if products[-1, 0] <= n_features:
+        return None
+    averages = products[:n_features] / products[n_features, n_features]
+    return averages[:, :-1] - np.outer(averages[:, -1], averages[:, -1])
 
 
-def _least_rise(columns: Array, lowest: Array, block: RowBlock) -> Array:
-    rises = block.X[:, columns] - lowest
-    return np.where(rises > 0, rises, np.inf).min(axis=0)
+def _dependent_columns(scaled_covariance: Array, n_jobs: int | None) -> Array:
+    variances = np.maximum(scaled_covariance.diagonal(), 0)
+    units = np.where(variances > _FLAT, variances, np.inf) ** -0.5
+    correlations = scaled_covariance * units * units[:, None]
+    FULL.diagonals(correlations)[...] = 1 + _FLAT / 10
+    left_over = FULL.diagonals(FULL.factorise(correlations, n_jobs))[0] ** -2
+    # Clusters far apart on a line leave little of the whole variance, but all of their own.
+    return (left_over < _FLAT) & (left_over * variances < FLAT_LOCALLY)
 
 
-def _steps_of_rare_values(source: RowSource, columns: Array, lowest: Array, ranges: Array) -> Array:
-    """For columns that vary in few rows, such as rare flags."""
-    rises = source.reduce(functools.partial(_least_rise, columns, lowest), _least, 1)
-    multiples = ranges / rises
-    is_on_grid = (np.abs(multiples - multiples.round()) < _OFF_GRID) & (multiples <= _SMALL_GAPS)
-    return np.where(is_on_grid, rises, 0)
+def _with_relations(source: RowSource, preview: RowBlock, columns: Columns) -> Columns:
+    """Add what the columns have in common. Rows beyond the preview are read only if they matter."""
+    products = functools.partial(_products, columns.middles, columns.scales)
+    if not columns.steps.any() and preview.n_rows < source.n_rows:
+        seen = _scaled_covariance(products(preview))
+        if seen is None or not _dependent_columns(seen, source.n_jobs).any():
+            return columns
+    cost = (_CYCLES_PER_CELL + source.n_features) * source.n_features
+    totals = source.reduce(products, operator.add, cost)
+    if (covariance := _scaled_covariance(totals)) is None:
+        return columns
+    columns = columns._replace(is_dependent=_dependent_columns(covariance, source.n_jobs))
+    if source.has_gaps and totals[-1, 0] < _COMPLETE_ROWS_PER_COLUMN * source.n_features:
+        return columns
+    return columns._replace(covariance=covariance * columns.scales * columns.scales[:, None])
+
+
+def _scales(values: Array) -> tuple[Array, Array]:
+    """Each row's median spacing times the number of spacings, and that number."""
+    spacings, counts = sorted_spacings(values)
+    return spacings[np.arange(len(values)), (counts - 1) // 2] * counts, counts
 
 
 @np.errstate(all="ignore")  # a pass over the rows reports overflow
-def profile_columns(source: RowSource, *, find_dependent: bool) -> Columns:
-    sample = source.preview(_PROFILE_ROWS)
-    sample.check_finite()
-    rows = sample.X.astype(np.float64)
-    values = np.sort(np.vstack([rows, rows[:1]]).T, axis=1)  # one more, so that there is a gap
-    middles, gaps = (
-        values[np.arange(len(values)), ((values == values).sum(axis=1) - 1) // 2],
-        _sorted_gaps(values),
+def profile_columns(source: RowSource, *, find_relations: bool) -> Columns:
+    """A preview shows which columns are continuous. All the rows decide about the others."""
+    preview, n_features = source.preview(_PROFILE_ROWS), source.n_features
+    preview.check_finite()
+    values = np.sort(preview.X.T.astype(np.float64, order="C"), axis=1)
+    middles = values[np.arange(n_features), (np.count_nonzero(values == values, axis=1) - 1) // 2]
+    scales, n_spacings = _scales(values)
+    steps, variances = np.zeros(n_features), np.zeros(n_features)
+    if len(few := np.flatnonzero(n_spacings < MOST_VALUES)):
+        tally = tally_columns(source, few)
+        if np.isinf(tally.values).any():
+            source.check_finite()
+        own_scales, n_spacings[few] = _scales(tally.values)
+        is_cut_short = tally.sizes() > MOST_VALUES
+        scales[few] = np.where(is_cut_short, np.fmax(scales[few], own_scales), own_scales)
+        middles[few] = np.where(np.isnan(middles[few]), tally.values[:, 0], middles[few])
+        steps[few], variances[few] = grid_steps(tally), tally.variances()
+    is_constant = n_spacings == 0
+    sizes = np.minimum(np.abs(middles[is_constant]), _LARGEST)
+    scales[is_constant] = np.where(sizes > 0, sizes, 1)
+    has_many_values = ~is_constant & ((steps == 0) | (n_spacings >= _MANY_VALUES - 1))
+    columns = Columns(
+        middles=middles,
+        scales=scales,
+        steps=steps,
+        variances=variances,
+        has_many_values=has_many_values,
+        is_constant=is_constant,
+        is_dependent=np.zeros(n_features, bool),
+        covariance=None,
+        has_gaps=source.has_gaps,
     )
-    n_gaps = (gaps == gaps).sum(axis=1)
-    scales = gaps[np.arange(len(gaps)), (n_gaps - 1) // 2] * n_gaps
-    is_constant, steps = n_gaps == 0, _rounding_steps(gaps, n_gaps)
-    if is_constant.any():  # only all the rows can tell
-        flat = np.flatnonzero(is_constant)
-        extremes = source.reduce(functools.partial(_extremes, flat), _least, 1)
-        lowest, minus_highest = extremes.astype(np.float64)
-        middles[flat] = lowest
-        is_constant[flat] = lowest == -minus_highest
-        ranges = -minus_highest - lowest
-        sizes = np.where(is_constant[flat], np.minimum(np.abs(lowest), _LARGEST_CONSTANT), ranges)
-        scales[flat] = np.where(sizes > 0, sizes, 1)
-        if (rare := ranges > 0).any():
-            steps[flat[rare]] = _steps_of_rare_values(
-                source, flat[rare], lowest[rare], ranges[rare]
-            )
-    is_dependent = np.zeros(len(gaps), bool)
-    if source.has_gaps:
-        rows = rows[(rows == rows).all(axis=1)]
-    if find_dependent and 1 < len(gaps) < len(rows):
-        is_dependent = _dependent_columns(rows, scales, source.n_jobs)
-    return Columns(middles, scales, steps, is_constant, is_dependent, source.has_gaps)
+    if find_relations and 1 < n_features < source.n_rows:
+        return _with_relations(source, preview, columns)
+    return columns

@@ -11,6 +11,7 @@ from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.parameters import Gaussians
+from fastmix.mixture._columns import Columns
 from fastmix.mixture._em import Mixture
 
 CRITERIA = ("bic", "aic", "icl")
@@ -61,15 +62,24 @@ def weigh_evidence(
     return Evidence(float(log_likelihood), float(doubt), source.total_weight)
 
 
-def rounding_penalty(mixture: Mixture, steps: Array, n_rows: float) -> float:
+def rounding_penalty(
+    mixture: Mixture, columns: Columns, n_rows: float, n_jobs: int | None
+) -> float:
     """What a criterion gains only because the data is rounded.
 
     Times the step, a narrow component's densities at a column's possible values add up to more
     than 1. Without this, the best model of a count would put one component on each value.
     """
-    kind, means, _, factors = mixture.gaussians
-    rounded = steps > 0
-    precisions = np.broadcast_to(kind.precision_diagonals(factors), means.shape)[:, rounded]
-    widths = 1 / (precisions * steps[rounded] ** 2)  # variances, in steps
+    (kind, means, covariances, _), rounded = mixture.gaussians, np.flatnonzero(columns.steps)
+    if not len(rounded):
+        return 0.0
+    # The sum over the grid factorises, with each column taken given the coarser ones.
+    order = rounded[(columns.variances[rounded] / columns.steps[rounded] ** 2).argsort()]
+    if kind.has_matrices:
+        factors = kind.factorise(covariances[..., order[:, None], order], n_jobs)
+        variances = kind.diagonals(factors) ** -2
+    else:
+        variances = np.broadcast_to(kind.diagonals(covariances), means.shape)[:, order]
+    widths = variances / columns.steps[order] ** 2
     totals = np.maximum(1 + 2 * np.exp(-2 * np.pi**2 * widths), (2 * np.pi * widths) ** -0.5)
     return float(2 * n_rows * (mixture.weights * np.log(totals).sum(axis=1)).sum())

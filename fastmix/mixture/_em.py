@@ -55,6 +55,11 @@ class Problem:
         """From the moments of a pass to those that the next mixture is made from."""
         return Moments(moments.mass / sum(moments.mass.tolist()), *moments[1:])
 
+    def rows_behind(self, moments: Moments) -> Array:
+        """For each component, the rows that its covariance rests on."""
+        rows = moments.mass * self.source.n_observations
+        return np.full(len(rows), rows.sum() - len(rows) + 1) if self.kind.is_shared else rows
+
     def is_starved(self, moments: Moments) -> Array:
         return moments.mass < _STARVED / self.source.n_rows
 
@@ -78,7 +83,8 @@ class Problem:
 
     def weights_for(self, moments: Moments) -> tuple[Array, Array]:
         """The mixing weights, and `Mixture.log_weights`."""
-        weights = self.held.weights_or(moments.mass + _LEAST_MASS / self.source.n_rows)
+        masses = moments.mass + _LEAST_MASS / self.source.n_rows
+        weights = self.held.weights_or(masses / sum(masses.tolist()))
         return weights, log_of(weights)
 
     def bound(self, before: Mixture, mean_score: float, after: Mixture) -> float:

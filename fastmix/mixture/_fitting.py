@@ -1,13 +1,12 @@
 """What the estimators that are fitted by EM share."""
 
 import functools
-import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from fastmix._data.checks import (
     as_parameter,
@@ -24,26 +23,23 @@ from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import covariance_type
 from fastmix._gaussian.layout import is_small_job
+from fastmix._gaussian.parameters import with_matching_covariances
 from fastmix.mixture._automatic_start import automatic_starts
-from fastmix.mixture._columns import Columns, profile_columns
-from fastmix.mixture._diagnosis import degeneracies, explained_failure
+from fastmix.mixture._columns import Columns
+from fastmix.mixture._diagnosis import degeneracies, explained_failure, warn_of
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._loop import Run, run_from
 from fastmix.mixture._missing import check_no_empty_column, mixture_source, names_missing_option
-from fastmix.mixture._runs import best_run
+from fastmix.mixture._runs import best_run, keeping_slopes
 from fastmix.mixture._scoring import MixtureModel
+from fastmix.mixture._slopes import profile_table
 from fastmix.mixture._starts import STARTS, seeding_problem
 
 
 def check_two_rows(source: RowSource) -> None:
     if source.n_observations < 2:
         raise ValueError("X has 1 sample, and a mixture needs at least 2.")
-
-
-def warn_once(findings: list[str]) -> None:
-    if findings:
-        warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=5)
 
 
 class EMEstimator(MixtureModel, ABC):
@@ -57,6 +53,8 @@ class EMEstimator(MixtureModel, ABC):
     verbose: int
     verbose_interval: int
     lower_bound_: float
+    converged_: bool
+    redundant_features_: Array
 
     @property
     def _count(self) -> int:
@@ -88,9 +86,9 @@ class EMEstimator(MixtureModel, ABC):
         if columns is None and (
             is_auto(self.reg_covar) or is_auto(self.init_params) or source.has_gaps
         ):
-            columns = profile_columns(source, find_dependent=kind.has_matrices)
+            columns = profile_table(source, find_relations=kind.has_matrices)
         if columns and is_auto(self.reg_covar):
-            floor = Floor.automatic(columns, kind)
+            floor = Floor.automatic(columns, kind, source.n_jobs)
         else:
             floor = Floor.fixed(float(self.reg_covar))
         is_small = is_small_job(source.n_rows, kind, (self._count, source.n_features))
@@ -111,13 +109,19 @@ class EMEstimator(MixtureModel, ABC):
                 f"To go on (warm_start or partial_fit), means_ must have the shape {shape} of "
                 f"n_components and X, but it has {gaussians.means.shape}."
             )
-        start = problem.given(as_parameter(self.weights_, "weights_", shape[:1]), gaussians)
+        weights = as_parameter(self.weights_, "weights_", shape[:1])
+        start = problem.given(weights, with_matching_covariances(gaussians, self.n_jobs))
         return start._replace(log_weights=self._log_weights(gaussians))
 
-    def _best_run(self, problem: Problem, advance: Advance, resumes: bool) -> Run:
+    def _run(self, problem: Problem, advance: Advance, resumes: bool) -> tuple[Problem, Run]:
+        """The best run, and the problem with the floor that it ended under."""
         run = functools.partial(
-            run_from, problem, tol=self.tol, max_iter=int(self.max_iter), advance=advance
+            run_from, tol=self.tol, max_iter=int(self.max_iter), advance=advance
         )
+        best = self._best_run(problem, functools.partial(run, problem), resumes)
+        return keeping_slopes(problem, best, run, int(self.max_iter))
+
+    def _best_run(self, problem: Problem, run: Callable[..., Run], resumes: bool) -> Run:
         if resumes:
             return run(self._resume(problem), previous_bound=self.lower_bound_ / problem.bound_unit)
         rng = as_random_state(self.random_state)
@@ -139,23 +143,26 @@ class EMEstimator(MixtureModel, ABC):
                 self.verbose, "EM", "iterations", interval=int(self.verbose_interval)
             ) as advance,
         ):
-            run = self._best_run(problem, advance, resumes)
+            problem, run = self._run(problem, advance, resumes)
         self._store(problem, run.mixture)
+        vars(self).pop("redundant_features_", None)
+        if problem.columns:
+            self.redundant_features_ = problem.columns.redundant(problem.kind)
         self.converged_, self.n_iter_ = run.converged, len(run.bounds)
         self.lower_bounds_ = [bound * problem.bound_unit for bound in run.bounds]
         self.lower_bound_ = run.bound * problem.bound_unit
         return problem, run
 
     def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:
-        findings = []
-        if not run.converged and self.max_iter:
-            findings.append(
-                f"EM did not converge in max_iter={self.max_iter} iterations. Raise it or tol."
-            )
-        names = getattr(names_from, "feature_names_in_", None)
-        if is_auto(self.reg_covar) and (found := degeneracies(problem, run.mixture, names)):
-            findings.append(f"The fit is valid, but degenerate: {'; '.join(found)}.")
-        return findings
+        """Sentences on what is degenerate about the fit. A start alone is not judged."""
+        if not (is_auto(self.reg_covar) and run.bounds):
+            return []
+        return degeneracies(problem, run.mixture, getattr(names_from, "feature_names_in_", None))
+
+    def _unconverged(self) -> list[str]:
+        if self.converged_ or not self.max_iter:
+            return []
+        return [f"EM did not converge in max_iter={self.max_iter} iterations. Raise it or tol."]
 
     @atomic
     @names_missing_option
@@ -177,7 +184,7 @@ class EMEstimator(MixtureModel, ABC):
         problem, run = self._fit_source(
             source, resumes=self.warm_start and hasattr(self, "converged_")
         )
-        warn_once(self._findings(problem, run, self))
+        warn_of(self._unconverged(), self._findings(problem, run, self))
         return self
 
     def fit_predict(

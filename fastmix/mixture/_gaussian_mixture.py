@@ -1,6 +1,7 @@
 """The GaussianMixture estimator."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from fastmix._gaussian.parameters import as_means, as_mixing_weights, from_covar
 from fastmix.mixture import _conditioning
 from fastmix.mixture._conditioning import Parameters
 from fastmix.mixture._conversion import convert
-from fastmix.mixture._diagnosis import explained_failure
+from fastmix.mixture._diagnosis import DegenerateFitWarning, explained_failure, too_little_weight
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
 from fastmix.mixture._given import Given, fixed_names, read_given
@@ -82,6 +83,8 @@ class GaussianMixture(EMEstimator):
     lower_bound_ : float
     lower_bounds_ : list of float
         The mean log-likelihood before the last iteration, and before each.
+    redundant_features_ : ndarray of int, unless `reg_covar` and `init_params` are both set
+        The columns that are constant or, for "full" and "tied", a linear function of earlier ones.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,), if X had column names
     """
@@ -217,13 +220,19 @@ class GaussianMixture(EMEstimator):
         }
         return sum(size for name, size in sizes.items() if name not in fixed_names(self.fixed))
 
+    def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
+        evidence, source = self._evidence(X, sample_weight)
+        for finding in too_little_weight(source):
+            warnings.warn(finding, DegenerateFitWarning, stacklevel=3)
+        return evidence.criteria(self._n_parameters())[name]
+
     def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The Bayesian information criterion: lower is better. Weights count as rows."""
-        return self._evidence(X, sample_weight).criteria(self._n_parameters())["bic"]
+        return self._criterion("bic", X, sample_weight)
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Akaike's information criterion: lower is better. Weights count as rows."""
-        return self._evidence(X, sample_weight).criteria(self._n_parameters())["aic"]
+        return self._criterion("aic", X, sample_weight)
 
     @classmethod
     def from_parameters(

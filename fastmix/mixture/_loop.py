@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.progress import Advance, silent
+from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
+from fastmix._gaussian.parameters import Gaussians
 from fastmix.mixture._em import Mixture, Problem
 
 # A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains grew tenfold as
@@ -17,6 +19,7 @@ from fastmix.mixture._em import Mixture, Problem
 AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
 _FAST = 0.05  # where gains shrink this fast, EM is at an optimum and momentum would only overshoot
+_ROUNDING = 4 * np.finfo(np.float64).eps  # of a covariance, from a pass
 _LEAST_PLATEAU_SHARE = 1e-3  # keeps the tolerance above float32's rounding noise
 
 
@@ -50,13 +53,22 @@ def _difference(a: Moments, b: Moments) -> Moments:
     return Moments(a.mass - b.mass, a.means - b.means, a.covariances - b.covariances)
 
 
+def _noise(gaussians: Gaussians) -> Array:
+    """The squared length that rounding alone gives a step. Thin directions magnify it."""
+    kind, _, covariances, factors = gaussians
+    precisions = kind.precision_diagonals(factors)
+    return (_ROUNDING * (kind.diagonals(covariances) * precisions).sum(axis=1)) ** 2
+
+
 def _squared_length(change: Moments, at: Mixture) -> float:
     """In the Fisher metric, which no unit affects. An EM step gains at most about this per row.
 
-    Unlike a difference of two likelihoods it has no rounding noise, and needs no further pass.
+    Unlike a difference of two likelihoods it needs no further pass, and has a known noise.
     """
     kind, weights = at.gaussians.kind, at.moments.mass
     lengths = kind.squared_change(at.gaussians.factors, change.means, change.covariances)
+    if kind.has_matrices:
+        lengths = np.maximum(lengths - _noise(at.gaussians), 0)
     return float((weights * lengths + change.mass**2 / (weights + 1e-16)).sum())
 
 

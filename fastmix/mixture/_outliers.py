@@ -1,65 +1,134 @@
-"""Finding the components that extreme outliers have distorted."""
+"""Finding the few rows whose removal would change a component's variance severalfold."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import SPHERICAL
-from fastmix.mixture._columns import Columns
+from fastmix._gaussian.evaluation import evaluate
+from fastmix._gaussian.layout import cycles_per_row
+from fastmix.mixture._collapse import WELL_FILLED, profile_of
 from fastmix.mixture._em import Mixture, Problem
 
-_WIDE = 2  # column scales: the deviation of a cluster is about half of one
-_FAR = 30  # column scales, the least by which an outlier stands apart
-_TAIL_ROWS, _OUTLIER_SHARE = 30, 1 / 3  # a column's farthest values, and how many can be outliers
-_DETACHED = 1000  # lengths of the remaining tail. Even a Cauchy tail jumps so far 1 time in 1,000
+_SEVERALFOLD = 4
+_MOST_ROWS, _MOST_SHARE = 100, 0.05  # of a component, that can be its outliers
+_DETACHED = 2  # times as far out as the next row. A heavy tail has no such gap
+_FAR = 8  # deviations of the other rows, which few rows do not reach by chance
+_PREVIEW_ROWS, _FEWEST_PREVIEWED = 2048, 20
+# Of a Gaussian's rows 48% lie beyond half its variance, and 16% if that is four times too wide.
+_USUAL_SHARE = 0.3
+_CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
 
 
-def _farthest(offsets: Array) -> Array:
-    """Each column's largest values by size, the largest first."""
-    count = min(_TAIL_ROWS, len(offsets))
-    tails = np.take_along_axis(offsets, (-abs(offsets)).argpartition(count - 1, axis=0)[:count], 0)
-    return np.take_along_axis(tails, (-abs(tails)).argsort(axis=0), 0)
+class Outliers(NamedTuple):
+    component: int
+    column: int
+    rows: Array  # their numbers in the caller's data
 
 
-def _tails(features: Array, middles: Array, block: RowBlock) -> Array:
-    """A column at a time, so that the block is not copied. A missing cell counts as ordinary."""
-    offsets = (np.nan_to_num(block.X[:, [j]] - middles[[j]]) for j in features)
-    return np.hstack([_farthest(column) for column in offsets])
+class _Tail(NamedTuple):
+    """One component's rows, as offsets from its mean, in some columns."""
+
+    totals: Array  # of the weights, and of the weighted offsets and their squares
+    offsets: Array  # each column's largest by size
+    weights: Array
+    rows: Array
 
 
-def _joined_tails(a: Array, b: Array) -> Array:
-    return _farthest(np.vstack([a, b]))
+def _farthest(tail: _Tail) -> _Tail:
+    """Cut the tail down to one row more than can be outliers, the farthest first."""
+    sizes, count = -np.abs(tail.offsets), min(_MOST_ROWS + 1, len(tail.offsets))
+    kept = sizes.argpartition(count - 1, axis=0)[:count]
+    kept = np.take_along_axis(kept, np.take_along_axis(sizes, kept, 0).argsort(axis=0), 0)
+    return _Tail(tail.totals, *(np.take_along_axis(part, kept, 0) for part in tail[1:]))
 
 
-def _has_outliers(tail: Array, scale: float) -> bool:
-    """Dixon's test: a gap that dwarfs the tail below it. A heavy tail is long, so it has none."""
-    sizes, most = abs(tail), int(_OUTLIER_SHARE * len(tail))
-    outer, inner = sizes[:most], sizes[1 : most + 1]
-    return bool((outer - inner > _DETACHED * (inner - sizes[-1]) + _FAR * scale).any())
+def _labels(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
+    settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}
+    return evaluate(
+        block.X, mixture.gaussians, mixture.log_weights, n_jobs, labels=True, **settings
+    ).labels
 
 
-def find_distorted(problem: Problem, columns: Columns, mixture: Mixture, collapsed: Array) -> Array:
-    """For each component and column, whether extreme outliers have stretched or captured it.
+@np.errstate(over="ignore", invalid="ignore")
+def _tails(
+    mixture: Mixture, is_suspect: Array, n_jobs: int | None, block: RowBlock
+) -> dict[int, _Tail]:
+    labels, tails = _labels(mixture, n_jobs, block), {}
+    for c in np.flatnonzero(is_suspect.any(axis=1)).tolist():
+        if len(members := np.flatnonzero(labels == c)):
+            offsets = block.X[members][:, is_suspect[c]] - mixture.gaussians.means[c, is_suspect[c]]
+            is_known = offsets == offsets
+            weights = block.all_weights()[members, None] * is_known
+            offsets[~is_known] = 0
+            totals = np.array([(weights * offsets**power).sum(axis=0) for power in range(3)])
+            rows = np.broadcast_to(block.numbers_at(members)[:, None], offsets.shape)
+            tails[c] = _farthest(_Tail(totals, offsets, weights, rows))
+    return tails
 
-    The rows are read only if a component is far wider than a cluster, or sits on one distant row.
-    """
-    kind, source = problem.kind, problem.source
-    scales = np.maximum(columns.scales, columns.scales.max() * (kind is SPHERICAL))
-    offsets = mixture.gaussians.means - columns.middles
-    deviations = np.sqrt(kind.diagonals(mixture.gaussians.covariances))
-    is_lone = mixture.moments.mass[:, None] * source.n_observations < 2
-    is_suspect = (deviations > _WIDE * scales) | (is_lone & (abs(offsets) > _FAR * scales))
-    is_suspect[collapsed] = False
+
+def _merge_tails(a: dict[int, _Tail], b: dict[int, _Tail]) -> dict[int, _Tail]:
+    def merged(first: _Tail, second: _Tail) -> _Tail:
+        rest = map(np.concatenate, zip(first[1:], second[1:], strict=True))
+        return _farthest(_Tail(first.totals + second.totals, *rest))
+
+    return a | b | {c: merged(a[c], b[c]) for c in a.keys() & b.keys()}
+
+
+@np.errstate(all="ignore")
+def _count_outliers(tail: _Tail, least_variances: Array) -> Array:
+    """For each column, how many of the farthest rows stand apart and make most of its variance."""
+    (totals, offsets, weights, _), powers = tail, np.arange(3)[:, None, None]
+    mass, sums, squares = totals[:, None] - (weights * offsets**powers).cumsum(axis=1)[:, :-1]
+    means = sums / mass
+    variances = np.fmax(squares / mass - means**2, 0) + least_variances
+    whole = totals[2] / totals[0] - (totals[1] / totals[0]) ** 2 + least_variances
+    last_out, first_in = np.abs(offsets[:-1] - means), np.abs(offsets[1:] - means)
+    is_few = mass >= (1 - _MOST_SHARE) * totals[0]
+    is_few[:1] = mass[:1] > totals[0] / 2
+    holds = is_few & (whole >= _SEVERALFOLD * variances) & (last_out >= _DETACHED * first_in)
+    holds &= last_out**2 >= _FAR**2 * variances
+    return (holds * np.arange(1, len(offsets))[:, None]).max(axis=0, initial=0)
+
+
+def _suspects(problem: Problem, mixture: Mixture) -> Array:
+    """For each component and column, whether a preview leaves room for outliers."""
+    kind, means, covariances, _ = mixture.gaussians
+    variances = np.broadcast_to(kind.diagonals(covariances), means.shape)
+    if problem.source.n_rows <= _PREVIEW_ROWS:
+        return np.ones(means.shape, bool)
+    rows = problem.source.preview(_PREVIEW_ROWS)
+    labels = _labels(mixture, problem.source.sample_n_jobs, rows)
+    n_beyond, n_rows = np.zeros(means.shape), np.bincount(labels, minlength=len(means))[:, None]
+    np.add.at(n_beyond, labels, np.abs(rows.X - means[labels]) > np.sqrt(variances / 2)[labels])
+    return (n_beyond < _USUAL_SHARE * n_rows) | (n_rows < _FEWEST_PREVIEWED)
+
+
+def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
+    """The rows of a component that is too small to judge them by count with their next best."""
+    source, columns = problem.source, profile_of(problem)
+    is_small = mixture.moments.mass * source.n_observations < WELL_FILLED
+    if is_small.all():
+        return []
+    hosts = mixture._replace(log_weights=np.where(is_small, -np.inf, mixture.log_weights))
+    is_suspect = _suspects(problem, hosts) | is_small.any()
+    is_suspect &= ~is_small[:, None] & ~columns.is_constant
     if not is_suspect.any():
-        return is_suspect
-    features = np.flatnonzero(is_suspect.any(axis=0))
-    tails = source.reduce(functools.partial(_tails, features, columns.middles), _joined_tails, 1)
-    is_distorted = np.zeros_like(is_suspect)
-    for j, tail in zip(features, tails.T, strict=True):
-        nearest = (abs(tail[0] - offsets) / deviations)[:, j].argmin()
-        if is_suspect[nearest, j] and _has_outliers(tail, scales[j]):
-            stretches_all = kind.is_shared and not is_lone[nearest, 0]
-            is_distorted[slice(None) if stretches_all else nearest, j] = True
-    return is_distorted
+        return []
+    tails = source.reduce(
+        functools.partial(_tails, hosts, is_suspect, source.n_jobs),
+        _merge_tails,
+        cycles_per_row(problem.kind, mixture.plan, len(is_small))
+        + _CYCLES_PER_CELL * source.n_features,
+    )
+    found, least = [], columns.steps**2 / 12 + problem.floor.added
+    for c, tail in sorted(tails.items()):
+        features, counts = (
+            np.flatnonzero(is_suspect[c]),
+            _count_outliers(tail, least[is_suspect[c]]),
+        )
+        for i in np.flatnonzero(counts):
+            found.append(Outliers(c, int(features[i]), np.sort(tail.rows[: counts[i], i])))
+    return found

@@ -10,6 +10,7 @@ from fastmix._data.checks import as_parameter, as_random_state, check_integer
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, row_by_row
 from fastmix._data.reductions import any_of, least
+from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType, covariance_type
 from fastmix._gaussian.evaluation import evaluate, log_of
@@ -20,6 +21,7 @@ from fastmix._gaussian.parameters import (
     as_mixing_weights,
     from_covariances,
     from_factors,
+    with_matching_covariances,
 )
 from fastmix._kernels.gaussian.passes import Output
 from fastmix.mixture._conditioning import Parameters
@@ -55,9 +57,13 @@ class MixtureModel(DensityMixin, Estimator):
 
     def _parameters(self) -> Parameters:
         means = self._read_means()
-        covariances = from_covariances(
-            self._kind(), means, self.covariances_, "covariances_", self.n_jobs
-        ).covariances
+        if hasattr(self, "covariances_"):
+            found = from_covariances(
+                self._kind(), means, self.covariances_, "covariances_", self.n_jobs
+            )
+        else:
+            found = with_matching_covariances(self._gaussians(), self.n_jobs)
+        covariances = found.covariances
         return Parameters(
             as_mixing_weights(self.weights_, "weights_", len(means)), means, covariances
         )
@@ -108,16 +114,18 @@ class MixtureModel(DensityMixin, Estimator):
 
     @names_columns
     @names_missing_option
-    def _evidence(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Evidence:
+    def _evidence(
+        self, X: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Evidence, RowSource]:
         gaussians = self._gaussians()
         source = mixture_source(
             self._read_rows(X, gaussians), sample_weight, self.missing, self.n_jobs
         )
-        return weigh_evidence(source, gaussians, self._log_weights(gaussians))
+        return weigh_evidence(source, gaussians, self._log_weights(gaussians)), source
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-likelihood of the rows. A weight of w counts as w rows. `y` is ignored."""
-        evidence = self._evidence(X, sample_weight)
+        evidence, _ = self._evidence(X, sample_weight)
         return evidence.log_likelihood / evidence.n_rows
 
     @row_by_row

@@ -13,14 +13,15 @@ from fastmix._data.progress import progress
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
-from fastmix.mixture._columns import profile_columns
+from fastmix.mixture._collapse import find_collapsed, profile_of
 from fastmix.mixture._criteria import CRITERIA, rounding_penalty, weigh_evidence
-from fastmix.mixture._diagnosis import find_collapsed, profile_of, too_little_weight
+from fastmix.mixture._diagnosis import too_little_weight, warn_of
 from fastmix.mixture._em import Problem
-from fastmix.mixture._fitting import check_two_rows, warn_once
+from fastmix.mixture._fitting import check_two_rows
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._loop import Run
-from fastmix.mixture._missing import mixture_source, names_missing_option
+from fastmix.mixture._missing import check_no_empty_column, mixture_source, names_missing_option
+from fastmix.mixture._slopes import profile_table
 
 _GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")
 
@@ -35,7 +36,7 @@ def _as_list(values: Any, name: str) -> list[Any]:
 class GaussianMixtureSearch(DensityMixin, Estimator):
     """Fit a Gaussian mixture for every size and covariance type, and keep the best.
 
-    A collapsed fit, in which a component is a spike on too few rows, cannot win.
+    A collapsed fit, in which a component is a spike on too few rows or on one value, cannot win.
 
     Parameters
     ----------
@@ -125,7 +126,8 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
             self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
         )
         check_two_rows(source)
-        grid, columns = self._grid(source), profile_columns(source, find_dependent=True)
+        check_no_empty_column(source)
+        grid, columns = self._grid(source), profile_table(source, find_relations=True)
         rows, best = [], None
         with progress(self.verbose, "Search", "models", len(grid)) as advance:
             for size, name in grid:
@@ -134,10 +136,10 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
                 rows.append(_describe(model, problem, run))
                 rank = _rank(rows[-1], self.criterion)
                 if best is None or rank < best[0]:
-                    best = rank, len(rows) - 1, model, model._findings(problem, run, self)
+                    best = rank, len(rows) - 1, model, problem, run
                 advance()
         assert best is not None
-        (all_collapsed, _), self.best_index_, self.best_estimator_, findings = best
+        (all_collapsed, _), self.best_index_, self.best_estimator_, problem, run = best
         self.results_ = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         self.best_params_ = {
             key: rows[self.best_index_][key] for key in ("n_components", "covariance_type")
@@ -145,8 +147,11 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(self.best_estimator_, name, getattr(self, name))
         self.n_iter_ = self.best_estimator_.n_iter_
-        findings = ["Every fit collapsed, so the simplest was chosen."] * all_collapsed + findings
-        warn_once(too_little_weight(source) + findings)
+        findings = too_little_weight(source)
+        if all_collapsed:
+            findings.append("Every fit collapsed, so the simplest was chosen.")
+        findings += self.best_estimator_._findings(problem, run, self)
+        warn_of(self.best_estimator_._unconverged(), findings)
         return self
 
     def _best(self) -> GaussianMixture:
@@ -206,7 +211,9 @@ def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, A
         "log_likelihood": evidence.log_likelihood,
         "n_parameters": n_parameters,
         **evidence.criteria(n_parameters),
-        "rounding_penalty": rounding_penalty(mixture, profile_of(problem).steps, evidence.n_rows),
+        "rounding_penalty": rounding_penalty(
+            mixture, profile_of(problem), evidence.n_rows, problem.source.n_jobs
+        ),
         "converged": run.converged,
         "collapsed": bool(find_collapsed(problem, mixture).any()),
         "n_iter": model.n_iter_,

@@ -15,7 +15,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.imputation import impute
 from fastmix._gaussian.layout import cycles_per_row
-from fastmix.mixture._diagnosis import rows_needed
+from fastmix.mixture._collapse import rows_needed
 from fastmix.mixture._em import Mixture, Problem
 
 _WORST_ROWS, _WORST_ROWS_PER_FEATURE = 192, 4

@@ -13,8 +13,8 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.layout import LOG_ROOT_TWO_PI
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
+from fastmix.mixture._collapse import rows_needed
 from fastmix.mixture._columns import Columns
-from fastmix.mixture._diagnosis import rows_needed
 from fastmix.mixture._em import Mixture, Problem
 
 _TIGHT = 0.1

@@ -12,6 +12,7 @@ from fastmix._gaussian.covariance import SPHERICAL, CovarianceType, ratio
 from fastmix.mixture._columns import standardise
 
 _FLAT = 1e-10
+_MOST_WHITENED = 1500  # columns: more would take longer than the fit, and keep Ctrl-C waiting
 _MOST_EXCESS = 2.0  # that of two equal clusters: heavy tails should not count for more
 _GAUSSIAN_WEIGHT = 0.15
 
@@ -28,6 +29,8 @@ def _by_kurtosis(standard: Array) -> Array:
     These are the invariant coordinates of Tyler et al. (2009). They find clusters that are narrow
     across a direction in which the data is not.
     """
+    if not standard.shape[1] < min(len(standard), _MOST_WHITENED):
+        return standard  # whitened, so few rows would all be equally far apart
     with serial_blas(standard.size * standard.shape[1]):
         variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
         kept = variances > _FLAT

@@ -12,7 +12,7 @@ from fastmix._distance.ownership import Ownership, kept
 from fastmix._distance.ragged import from_table, keep, offsets_of, owners
 from fastmix._distance.search import Expect
 from fastmix._engine.memory import Array
-from fastmix._engine.threads import thread_count
+from fastmix._engine.threads import keep_start_method, thread_count
 from fastmix._kernels.distance.lists import Neighbours
 
 _GROWTH = 8  # of a run of radius queries over the one before, while their lists are short
@@ -39,7 +39,8 @@ class ScikitLearnIndex:
 
     def nearest(self, queries: Any, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         self.model.n_jobs = thread_count(n_jobs)
-        distances, indices = self.model.kneighbors(queries, k)
+        with keep_start_method():
+            distances, indices = self.model.kneighbors(queries, k)
         return distances, indices.astype(np.int64, copy=False)
 
     def nearest_with_ties(
@@ -49,7 +50,8 @@ class ScikitLearnIndex:
         yield slice(None), from_table(distances.astype(np.float64, copy=False), indices)
 
     def _within(self, queries: Any, widest: float) -> Neighbours:
-        distances, indices = self.model.radius_neighbors(queries, widest, sort_results=True)
+        with keep_start_method():
+            distances, indices = self.model.radius_neighbors(queries, widest, sort_results=True)
         return Neighbours(
             offsets_of(np.array([len(row) for row in indices], np.int64)),
             np.concatenate(list(distances), dtype=np.float64),

@@ -10,7 +10,8 @@ import scipy.sparse
 from sklearn.neighbors import BallTree, KDTree
 from sklearn.utils import check_array
 
-from fastmix._data.checks import check_integer, check_option, is_dask
+from fastmix._data.checks import check_integer, check_option
+from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, row_by_row
 from fastmix._data.progress import progress
 from fastmix._distance.index import Index, dense_block, query_blocks
@@ -103,6 +104,11 @@ class NeighborsBase(Estimator):
     def _derive(self) -> None:
         self._build(self.__dict__.pop("_fit_X"), Ownership.ADOPT)
 
+    def _trial(self, n_features: int) -> tuple[Estimator, Array]:
+        """A row of zeros may be out of reach of the caller's own weights, so they are left out."""
+        is_weighted = callable(getattr(self, "weights", None))
+        return self._snapshot(weights="uniform") if is_weighted else self, np.zeros((1, n_features))
+
     def _fitted_shape(self) -> tuple[int, ...]:
         """The shape of the indexed rows, which the fitted attributes must still describe."""
         self._check_fitted("_index")
@@ -185,6 +191,7 @@ class NeighborsBase(Estimator):
         tables = gather_tables(blocks, n_queries)
         return tuple(tables) if return_distance else tables[0]
 
+    @names_columns
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
@@ -193,7 +200,6 @@ class NeighborsBase(Estimator):
         It holds ones if `mode` is "connectivity", and distances if it is "distance".
         """
         check_option(mode, "mode", GRAPH_MODES)
-        X = X.compute() if is_dask(X) else X  # a sparse graph is not lazy
         queries, k = self._read_queries(X), self._read_k(n_neighbors, X is None)
         n_queries, n_points = queries.shape[0], self._index.shape[0]
         check_nearest_peak(n_queries, k, bytes_per_edge(n_points, n_queries * k) * k, self.n_jobs)

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastmix._data.checks import check_option, is_plain_table
+from fastmix._data.checks import check_no_dates, check_option, in_memory_together, is_plain_table
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.reductions import all_finite, largest, least
 from fastmix._distance.groups import Groups, one_group
@@ -27,6 +27,15 @@ _BLOCK_CELLS = 1 << 22
 
 def _is_plain_column(y: Any) -> bool:
     return type(y) is np.ndarray and y.ndim == 1 and is_plain_table(y[:, None])
+
+
+def _unmasked(values: Any, name: str) -> Any:
+    """Targets or weights without their mask, which must hide nothing."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} is masked at row {np.argwhere(values.mask)[0, 0]}.")
+    return values.data
 
 
 def _encode(labels: Array) -> tuple[Array, Array]:
@@ -70,17 +79,25 @@ class _Voting(MultiOutputMixin, NeighborsBase):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        points = self._read_points(X)
+        X, y = in_memory_together(X, y)
+        points, y = self._read_points(X), _unmasked(y, "y")
         self._check_weights()
         if _is_plain_column(y) and all_finite(y):  # scikit-learn's checks outlast a small fit
             targets = np.asarray(y, dtype)
         else:
+            if dtype is not None:
+                check_no_dates(y, "y")
             targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
         if len(targets) != self.n_samples_fit_:
             raise ValueError(
                 f"Inconsistent numbers of samples: X has {self.n_samples_fit_}, y {len(targets)}."
             )
         return points, targets
+
+    def _scored(self, score: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        """scikit-learn's `score`, on lazy input that is read into memory in one graph."""
+        X, y, sample_weight = in_memory_together(X, y, sample_weight)
+        return score(X, _unmasked(y, "y"), _unmasked(sample_weight, "sample_weight"))
 
     def _tally(self, groups: Groups | None) -> Any:
         """The targets of each group, in the form that predictions need."""
@@ -211,6 +228,10 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
         )
         return shares if len(shares) > 1 else shares[0]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The weighted share of the rows whose labels are all predicted rightly."""
+        return self._scored(super().score, X, y, sample_weight)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -247,3 +268,7 @@ class KNeighborsRegressor(RegressorMixin, _Voting):
             X, lambda totals, ballots: [totals.means(ballots)], n_cells, 8 * n_outputs
         )
         return means.reshape(-1, *self._y.shape[1:])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination of the predictions."""
+        return self._scored(super().score, X, y, sample_weight)

@@ -8,6 +8,7 @@ import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastmix._data.checks import as_table, check_flag, check_non_negative, check_option
+from fastmix._data.errors import names_columns
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.sources import evenly_spaced
 from fastmix._distance.index import Index, accept_any
@@ -179,6 +180,7 @@ class NearestNeighbors(NeighborsBase):
         results = tuple(np.concatenate(parts) for parts in zip(*runs, strict=True))
         return results if return_distance else results[0]
 
+    @names_columns
     def radius_neighbors_graph(
         self,
         X: Any = None,
@@ -263,6 +265,7 @@ def _fitted_and_queries(
     return X, X._read_queries(None) if has_self else None
 
 
+@names_columns
 def kneighbors_graph(
     X: Any,
     n_neighbors: int,
@@ -291,6 +294,7 @@ def kneighbors_graph(
     return model.kneighbors_graph(queries, n_neighbors, mode)
 
 
+@names_columns
 def radius_neighbors_graph(
     X: Any,
     radius: float,

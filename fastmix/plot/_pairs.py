@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastmix._data.checks import as_table
+from fastmix._data.checks import as_table, in_memory_together
 from fastmix._engine.memory import Array
 from fastmix.plot import _style, _table
 
@@ -46,6 +46,7 @@ def pairs(
     ndarray of matplotlib Axes of shape (n_drawn, n_drawn)
         `axes[i, j]` has feature j across and feature i upward.
     """
+    X, labels = in_memory_together(X, labels)
     X = _table.as_indexable(X)
     names = _table.column_names(X, feature_names)
     if len(names) != X.shape[1]:

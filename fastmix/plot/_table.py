@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.checks import as_table, check_integer
+from fastmix._data.checks import as_table, check_integer, in_memory_together
 from fastmix._engine.memory import Array
 
 Features = int | str | Sequence[int | str]
@@ -18,12 +18,13 @@ def take(values: Any, rows: Array) -> Any:
 
 
 def as_indexable(X: Any) -> Any:
+    (X,) = in_memory_together(X)
     return X if hasattr(X, "columns") else as_table(X)
 
 
 def sample_rows(n_rows: int, max_points: int) -> Array:
     """The same random rows on every call, in file order."""
-    check_integer(max_points, "max_points", 1)
+    max_points = check_integer(max_points, "max_points", 1)
     return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, max_points), replace=False))
 
 

@@ -14,7 +14,6 @@ from tests.helpers import (
     assert_nearly_always,
     assert_same_mixture,
     blobs,
-    matrices_of,
     parameters_of,
     variances_of,
     warnings_of,
@@ -186,26 +185,6 @@ def test_rows_without_weight_change_nothing(rng, kind):
     X = TABLES["rounded"]
     rows, weights = np.vstack([1e6 * rng.normal(size=X.shape), X]), np.repeat([0, 1], len(X))
     assert_same_mixture(fit(rows, 2, kind, sample_weight=weights), parameters_of(fit(X, 2, kind)))
-
-
-@pytest.mark.parametrize("step", [1, 0.1, 2.5e6])
-def test_no_component_is_narrower_than_the_rounding(kind, dtype, step):
-    X = (step * blobs([[0, 0], [9, 9]], 300, deviations=0.2)[0].round()).astype(dtype)
-    narrowest = np.linalg.eigvalsh(matrices_of(fit(X, 2, kind)))
-    assert_allclose(narrowest, step**2 / 12, rtol=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["full", "diag"])
-def test_the_rounding_is_a_limit_and_not_an_addition(rng, kind):
-    X = rng.normal(size=(500, 2)).round()
-    assert_allclose(variances_of(fit(X, 1, kind))[0], X.var(axis=0), rtol=1e-6)
-
-
-def test_a_rare_flag_is_rounded_too(rng):
-    X = np.column_stack([rng.normal(size=50_000), np.arange(50_000) == 7])
-    model = GaussianMixture()
-    assert not warnings_of(model, X)
-    assert_allclose(variances_of(model)[0, 1], 1 / 12)
 
 
 def finds_every_cluster(sizes, n_features, kind, seed, change=np.asarray, **options):

@@ -115,10 +115,10 @@ def test_little_is_left_to_gain_at_the_end(kind):
     ],
     ids=["total", "constant", "constant and rarely known"],
 )
-def test_a_degenerate_column_with_gaps(kind, column, cause):
+def test_a_degenerate_column_with_gaps(kind, column):
     rows = with_gaps(np.column_stack([X, column]), 0.15)
-    (message,) = warnings_of(model := unfitted(3, kind), rows)
-    assert model.converged_ and f"column 3 ({cause}" in message
+    assert not warnings_of(model := unfitted(3, kind), rows)
+    assert model.converged_ and model.redundant_features_.tolist() == [3]
     assert_valid(model, rows)
     assert adjusted_rand_score(LABELS, model.predict(rows)) > 0.95
 
@@ -151,7 +151,7 @@ def test_by_default_nan_is_an_error_that_names_the_option(model):
 
 
 def test_what_is_still_an_error():
-    with pytest.raises(ValueError, match="Column 1 of X holds only NaN"):
+    with pytest.raises(ValueError, match="X holds only NaN in column 1"):
         unfitted().fit(X * [1, np.nan, 1])
     with pytest.raises(ValueError, match="missing must be one of"):
         unfitted(missing="drop").fit(X)
