@@ -6,11 +6,12 @@ import scipy.linalg
 from fastmix._data.reductions import all_of
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
 from fastmix._engine.target import BLOCK
-from fastmix._engine.threads import LAUNCH_CYCLES, round_up, serial_blas, split
+from fastmix._engine.threads import LAUNCH_CYCLES, Split, round_up, serial_blas, split
 from fastmix._kernels.gaussian.components import invert_cholesky, pack_factors
 from fastmix._kernels.gaussian.workspace import padded_features
 
 _PIECE = int(2 * LAUNCH_CYCLES)  # multiply-adds
+_ELIMINATED_CELLS = 1 << 30  # in one launch: a feature visits the whole matrix
 
 
 class NotPositiveDefiniteError(ValueError):
@@ -46,12 +47,21 @@ def inverse_factors(matrices: Array, n_jobs: int | None) -> Array:
     """Upper triangular U for each matrix, with U U^T its inverse."""
     count, n_features, _ = matrices.shape
     division = split(count, n_features**3 / 10 + 20 * n_features**2, n_jobs)
-    factors, failed_at = np.zeros(matrices.shape), np.empty(count, np.int64)
+    factors, matrices = np.zeros(matrices.shape), read_only(matrices)
     scratch = _elimination_scratch(division.n_workers, n_features)
-    invert_cholesky(division, read_only(matrices), scratch, factors, failed_at)
-    component = int(failed_at.argmax())
-    if failed_at[component] >= 0:
-        raise NotPositiveDefiniteError(component, int(failed_at[component]))
+    # A wide matrix takes several launches, between which Ctrl-C is handled.
+    step = round_up(max(1, _ELIMINATED_CELLS // n_features**2), BLOCK)
+    batch = count if step >= n_features else division.n_workers
+    for first in range(0, count, batch):
+        own, failed_at = slice(first, first + batch), np.empty(min(batch, count - first), np.int64)
+        if step < n_features:
+            size = len(failed_at)
+            division, scratch = Split(size, 1, size, size), scratch[:size]
+        for start in range(0, n_features, step):
+            stop = min(start + step, n_features)
+            invert_cholesky(division, matrices[own], start, stop, scratch, factors[own], failed_at)
+            if failed_at[c := int(failed_at.argmax())] >= 0:
+                raise NotPositiveDefiniteError(first + c, int(failed_at[c]))
     return factors
 
 

@@ -15,6 +15,7 @@ from fastmix.cluster._lloyd import labels_and_centres
 from fastmix.cluster._seeding import plusplus_seeds
 from fastmix.mixture._collapse import find_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._floors import Floor
 from fastmix.mixture._loop import accelerated_steps, run_em
 from fastmix.mixture._small_clusters import propose_small_cluster, thinly_sampled, widened
 from fastmix.mixture._starts import partition, stand_ins
@@ -182,8 +183,7 @@ def _distinct(source: ArraySource) -> ArraySource:
     return merged
 
 
-def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -> list[Mixture]:
-    """The best start, then others to fall back on if it collapses on the way to convergence."""
+def _ranked_starts(problem: Problem, count: int, rng: np.random.RandomState) -> list[Mixture]:
     sample = sample_of(problem.source, sample_rows_for(count, problem.source.n_features), rng)
     sample.whole().check_finite()
     if sample.n_rows <= _FEW_ROWS and not sample.has_gaps:
@@ -194,7 +194,7 @@ def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -
             replace(problem, source=rows)
             for rows in stand_ins(sample, profile_of(problem), count, rng)
         ]
-        starts = [automatic_starts(each, count, rng)[0] for each in completed]
+        starts = [_ranked_starts(each, count, rng)[0] for each in completed]
         ranked = _raced(on_sample, starts)
         if not ranked:
             return starts
@@ -212,3 +212,12 @@ def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -
         return [_from_kmeans(on_sample, next(views_of(sample, problem.kind)), count, rng)]
     best = _with_small_clusters(problem, sample, ranked[0], rng)
     return [best, *(candidate.mixture for candidate in ranked[1:] if candidate.is_sound)]
+
+
+def automatic_starts(problem: Problem, count: int, rng: np.random.RandomState) -> list[Mixture]:
+    """The best start, then others to fall back on if it collapses on the way to convergence."""
+    if problem.floor.rounding is None:
+        return _ranked_starts(problem, count, rng)
+    coarse = replace(problem, floor=Floor.for_starts(profile_of(problem), problem.kind))
+    starts = _ranked_starts(coarse, count, rng)
+    return [problem.build(start.moments, start.gaussians) for start in starts]

@@ -18,7 +18,7 @@ class Collapses(NamedTuple):
 
     on_few_rows: Array
     on_one_value: Array  # for each component and column
-    on_a_plane: Array
+    on_a_plane: Array  # for each component, the columns that are linear in each other there
 
 
 def profile_of(problem: Problem) -> Columns:
@@ -52,24 +52,24 @@ def collapses(problem: Problem, mixture: Mixture) -> Collapses:
     precisions = np.broadcast_to(kind.precision_diagonals(factors), means.shape)
     n_flat = 0 if kind is SPHERICAL else len(columns.redundant(kind))
 
-    def n_directions(due_to_floor: Array) -> Array:
-        """In about how many directions the width is the floor's, and the whole table's is not."""
-        return (due_to_floor * precisions).sum(axis=1) - n_flat
-
+    # In about how many directions the width is the floor's, and the whole table's is not.
+    n_directions = (floor.under(variances) * precisions).sum(axis=1) - n_flat
     is_small = problem.rows_behind(mixture.moments) < rows_needed(kind, means.shape[1])
-    on_few_rows = has_rows & is_small & (n_directions(floor.under(variances)) > 0.5)
+    on_few_rows = has_rows & is_small & (n_directions > 0.5)
     is_filled = has_rows & ~on_few_rows
     on_one_value = _on_one_value(problem, mixture) & is_filled[:, None]
-    on_a_plane = is_filled & ~on_one_value.any(axis=1) & kind.has_matrices & (floor.own_share > 0)
-    if on_a_plane.any():
+    on_a_plane = np.zeros(means.shape, bool)
+    if kind.has_matrices and floor.own_share:
         # Clusters far apart on a line are as thin beside their length, but not beside a cluster.
         is_thin = (precisions * columns.scales**2 * FLAT_LOCALLY > 1) | ~columns.has_many_values
-        is_thin[:, columns.redundant(kind)] = True
-        on_a_plane &= n_directions(floor._replace(rounding=None).under(variances) * is_thin) > 0.9
+        loads = floor._replace(rounding=None).under(variances) * precisions * is_thin
+        loads[:, columns.redundant(kind)] = 0
+        is_flat = is_filled & ~on_one_value.any(axis=1) & (loads.sum(axis=1) > 0.9)
+        on_a_plane = is_flat[:, None] & (loads > loads.max(axis=1, keepdims=True) / 4)
     return Collapses(on_few_rows, on_one_value, on_a_plane)
 
 
 def find_collapsed(problem: Problem, mixture: Mixture) -> Array:
     """A mask of the components that have collapsed in any way."""
     found = collapses(problem, mixture)
-    return found.on_few_rows | found.on_one_value.any(axis=1) | found.on_a_plane
+    return found.on_few_rows | (found.on_one_value | found.on_a_plane).any(axis=1)

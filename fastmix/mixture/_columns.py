@@ -15,8 +15,8 @@ from fastmix.mixture._grids import MOST_VALUES, grid_steps, sorted_spacings, tal
 _PROFILE_ROWS = 2048
 _MANY_VALUES = 30
 _COMPLETE_ROWS_PER_COLUMN = 20  # fewer cannot stand for a table with gaps
-_FLAT = 1e-10  # of a column's variance, left over by the earlier columns
-FLAT_LOCALLY = 1e-6  # the same, of its squared scale
+_FLAT = 1e-10  # the variance of a unit combination of standardised columns
+FLAT_LOCALLY = 1e-6  # of a column's squared scale, left over by the others
 _LARGEST = 1e100  # as a scale, or in scales, so that its square is finite
 _CYCLES_PER_CELL = 2000  # overstated, to keep each block's copy small
 
@@ -31,6 +31,7 @@ class Columns(NamedTuple):
     is_dependent: Array  # a linear function of earlier columns
     covariance: Array | None  # of the table, if it is needed and the rows outnumber the columns
     has_gaps: bool
+    is_wide: bool  # there are no more rows than columns
 
     def redundant(self, kind: CovarianceType) -> Array:
         """The positions of the columns in which every component of this type is flat."""
@@ -79,10 +80,12 @@ def _dependent_columns(scaled_covariance: Array, n_jobs: int | None) -> Array:
     variances = np.maximum(scaled_covariance.diagonal(), 0)
     units = np.where(variances > _FLAT, variances, np.inf) ** -0.5
     correlations = scaled_covariance * units * units[:, None]
-    FULL.diagonals(correlations)[...] = 1 + _FLAT / 10
-    left_over = FULL.diagonals(FULL.factorise(correlations, n_jobs))[0] ** -2
+    FULL.diagonals(correlations)[...] = 1 + _FLAT / 100
+    # Column j of the factor is the combination that j's regression on earlier columns leaves over.
+    factor = FULL.factorise(correlations, n_jobs)
+    is_flat = np.einsum("ij,ij->j", factor, factor) * _FLAT > 1
     # Clusters far apart on a line leave little of the whole variance, but all of their own.
-    return (left_over < _FLAT) & (left_over * variances < FLAT_LOCALLY)
+    return is_flat & (variances < FLAT_LOCALLY * factor.diagonal() ** 2)
 
 
 def _with_relations(source: RowSource, preview: RowBlock, columns: Columns) -> Columns:
@@ -140,7 +143,8 @@ def profile_columns(source: RowSource, *, find_relations: bool) -> Columns:
         is_dependent=np.zeros(n_features, bool),
         covariance=None,
         has_gaps=source.has_gaps,
+        is_wide=source.n_rows <= n_features,
     )
-    if find_relations and 1 < n_features < source.n_rows:
+    if find_relations and n_features > 1 and not columns.is_wide:
         return _with_relations(source, preview, columns)
     return columns

@@ -67,17 +67,15 @@ def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
         f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise more "
         "with a number for reg_covar",
     )
-    spiked = listing("column", np.flatnonzero(collapsed.on_one_value.any(axis=0)), names)
-    report(
-        np.flatnonzero(collapsed.on_one_value.any(axis=1)),
-        f"collapsed on one value of {spiked}",
-        "Model the rows with such a value apart, or set reg_covar to the least real variance",
-    )
-    report(
-        np.flatnonzero(collapsed.on_a_plane),
-        "collapsed on rows in which one column is a linear function of others",
-        "Drop that column, or set reg_covar to the least real variance",
-    )
+    for mask, fault in [
+        (collapsed.on_one_value, "collapsed on one value of"),
+        (collapsed.on_a_plane, "collapsed on an exact linear relation between"),
+    ]:
+        report(
+            np.flatnonzero(mask.any(axis=1)),
+            f"{fault} {listing('column', np.flatnonzero(mask.any(axis=0)), names)}",
+            "Model those rows apart, drop such a column, or set reg_covar to a real variance",
+        )
     report(
         np.flatnonzero(problem.is_starved(mixture.moments)),
         "no rows",

@@ -44,6 +44,9 @@ class Floor(NamedTuple):
             varying = rounding[~columns.is_constant]
             rounding = varying.min(keepdims=True) * len(varying) / len(added) if len(varying) else 0
             return cls(added.min(keepdims=True), _OWN_SHARE, rounding if np.any(rounding) else None)
+        if kind.has_matrices and columns.is_wide and not columns.has_gaps:
+            # Most directions have no width, so adding does the limit's job without eigenvectors.
+            return cls(added + rounding, _OWN_SHARE)
         floor = cls(added, _OWN_SHARE, rounding if rounding.any() else None)
         if columns.has_gaps and columns.is_constant.any():
             # Gaps hand a variance on to the next step, so on a constant column additions pile up.
@@ -55,6 +58,15 @@ class Floor(NamedTuple):
             table = cls(added, _OWN_SHARE).add(FULL, columns.covariance)
             floor = floor.lowered(*floor.thin_directions(FULL.factorise(table, n_jobs)))
         return floor._replace(added=floor.added + _ROUNDING_SHARE * floor.rounding)
+
+    @classmethod
+    def for_starts(cls, columns: Columns, kind: CovarianceType) -> "Floor":
+        """The automatic floor with the grids' whole limit, however little the table varies.
+
+        Under a lower one, setting a rare flag's rows apart would beat finding the clusters.
+        """
+        unbounded = columns._replace(variances=np.full(len(columns.steps), np.inf), covariance=None)
+        return cls.automatic(unbounded, kind, 1)
 
     @classmethod
     def below(cls, gaussians: Gaussians) -> "Floor":

@@ -90,6 +90,8 @@ def _count_outliers(tail: _Tail, least_variances: Array) -> Array:
     is_few[:1] = mass[:1] > totals[0] / 2
     holds = is_few & (whole >= _SEVERALFOLD * variances) & (last_out >= _DETACHED * first_in)
     holds &= last_out**2 >= _FAR**2 * variances
+    # If the rest is one value, these rows are all the spread that there is, as for a rare flag.
+    holds &= first_in**2 > least_variances
     return (holds * np.arange(1, len(offsets))[:, None]).max(axis=0, initial=0)
 
 

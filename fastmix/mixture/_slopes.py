@@ -24,7 +24,9 @@ _TABLE_STEPS, _TABLE_TOL = 100, 1e-5
 def profile_table(source: RowSource, *, find_relations: bool) -> Columns:
     """The columns' profile. Where few rows are complete, EM estimates the table's covariance."""
     columns = profile_columns(source, find_relations=find_relations)
-    is_needed = find_relations and columns.steps.any() and 1 < source.n_features < source.n_rows
+    is_needed = (
+        find_relations and columns.steps.any() and source.n_features > 1 and not columns.is_wide
+    )
     if not (is_needed and source.has_gaps and columns.covariance is None):
         return columns
     continuous = columns._replace(steps=np.zeros(source.n_features))

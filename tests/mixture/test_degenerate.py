@@ -82,10 +82,18 @@ def test_a_constant_column_is_recorded_and_harmless(estimator, kind, value):
 def test_a_total_column_is_recorded_where_it_matters(kind, dtype):
     parts = X.astype(dtype)
     rows = np.column_stack([parts, parts.sum(axis=1)])
-    assert not warnings_of(model := unfitted(2, kind), rows)
+    model = unfitted(2, kind)
+    assert not warnings_of(model, rows)
     assert model.redundant_features_.tolist() == ([2] if kind in ("full", "tied") else [])
     assert_valid(model, rows)
     assert adjusted_rand_score(LABELS, model.predict(rows)) == 1
+
+
+@pytest.mark.parametrize("n_levels", [3, 150])
+def test_the_last_column_of_a_one_hot_block_is_recorded(rng, n_levels):
+    model, levels = unfitted(1), np.append(rng.integers(n_levels - 1, size=5000), n_levels - 1)
+    assert not warnings_of(model, np.eye(n_levels)[levels])
+    assert model.redundant_features_.tolist() == [n_levels - 1]
 
 
 def test_a_flag_is_no_collapse(kind):
@@ -197,7 +205,9 @@ def test_popular_values_win_no_search(seed):
 def test_a_component_on_an_exact_line_is_named(rng):
     rows = np.vstack([X, 30 + rng.normal(size=(200, 1)).repeat(2, axis=1)])
     (message,) = warnings_of(model := unfitted(3), rows)
-    assert f"Component {model.predict(rows[-1:])[0]}: collapsed on rows in which" in message
+    assert (
+        f"Component {model.predict(rows[-1:])[0]}: collapsed on an exact linear relation" in message
+    )
 
 
 @pytest.mark.parametrize(

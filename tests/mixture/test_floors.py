@@ -9,7 +9,15 @@ from sklearn.model_selection import train_test_split
 
 from benchmarks.naive import gaussian as naive
 from fastmix import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
-from tests.helpers import blobs, matrices_of, through_pickle, variances_of, warnings_of, with_gaps
+from tests.helpers import (
+    assert_nearly_always,
+    blobs,
+    matrices_of,
+    through_pickle,
+    variances_of,
+    warnings_of,
+    with_gaps,
+)
 from tests.support import assert_same_gaussians
 
 
@@ -138,6 +146,16 @@ def test_a_flag_does_not_widen_spherical_components(rng, share):
     ours, fixed = fit(X, **start), fit(X, reg_covar=1e-6, **start)
     assert_allclose(ours.covariances_, fixed.covariances_, rtol=0.05)
     assert adjusted_rand_score(fixed.predict(X), ours.predict(X)) > 0.99
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_rare_flag_does_not_take_a_component_from_the_clusters(kind):
+    def holds(seed):
+        rows, labels = blobs([[0, 0], [4, 0]], 1500, seed)
+        X = np.column_stack([rows, np.random.default_rng(seed).random(3000) < 0.01])
+        return adjusted_rand_score(labels, fit(X, 2, kind, seed).predict(X)) > 0.85
+
+    assert_nearly_always(holds)
 
 
 def in_units(step, dtype):

@@ -107,17 +107,14 @@ def test_little_is_left_to_gain_at_the_end(kind):
 
 @pytest.mark.parametrize("kind", ["full", "tied"])
 @pytest.mark.parametrize(
-    ("column", "cause"),
-    [
-        (X.sum(axis=1), "a linear function"),
-        (np.full(600, 7.0), "constant"),
-        (np.where(np.arange(600) < 3, 7, np.nan), "constant"),
-    ],
+    "column",
+    [X.sum(axis=1), np.full(600, 7.0), np.where(np.arange(600) < 3, 7, np.nan)],
     ids=["total", "constant", "constant and rarely known"],
 )
 def test_a_degenerate_column_with_gaps(kind, column):
     rows = with_gaps(np.column_stack([X, column]), 0.15)
-    assert not warnings_of(model := unfitted(3, kind), rows)
+    model = unfitted(3, kind)
+    assert not warnings_of(model, rows)
     assert model.converged_ and model.redundant_features_.tolist() == [3]
     assert_valid(model, rows)
     assert adjusted_rand_score(LABELS, model.predict(rows)) > 0.95

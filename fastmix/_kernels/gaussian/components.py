@@ -51,10 +51,10 @@ def _eliminate(rows: Array, j: int, height: int, pivots: range, strips: range) -
 
 
 @inline
-def _invert(matrix: Array, rows: Array, factor: Array) -> int:
+def _invert(matrix: Array, start: int, stop: int, rows: Array, factor: Array) -> int:
     """Returns the first feature without a positive pivot, or -1."""
     n_features, width, half = len(matrix), lanes(rows, STRIP), rows.shape[1] // 2
-    for first in range(0, n_features, BLOCK):
+    for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, n_features)
         strips = range(first & -width, half + last, width)
         for t in strips:
@@ -78,15 +78,25 @@ def _invert(matrix: Array, rows: Array, factor: Array) -> int:
 
 @kernel
 def invert_cholesky(
-    part: Part, matrices: Array, scratch: Array, factors: Array, failed_at: Array
+    part: Part,
+    matrices: Array,
+    start: int,
+    stop: int,
+    scratch: Array,
+    factors: Array,
+    failed_at: Array,
 ) -> None:
     """Upper triangular `factors[c]` with U U^T = inverse of `matrices[c]`.
 
     Row reduction of [matrix | identity] gives [L^T | inverse of L], and U is the transpose of the
     latter. `scratch[worker]` has whole blocks of rows, and each half is whole strips wide.
+
+    It does the features from `start`, a whole block, to `stop`. To go on from an earlier call,
+    each matrix must have scratch of its own.
     """
     for c in range(part.start, part.stop):
-        failed_at[c] = _invert(matrices[c], scratch[part.worker], factors[c])
+        own = c if len(scratch) == len(matrices) else part.worker
+        failed_at[c] = _invert(matrices[c], start, stop, scratch[own], factors[c])
 
 
 @kernel
