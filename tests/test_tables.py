@@ -1,11 +1,21 @@
 """The tables that people really pass give the clean array's result, or an error with the cause."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from fastmix import GaussianMixture, KMeans, KNeighborsRegressor, kernels
+from fastmix import (
+    BayesianGaussianMixture,
+    GaussianMixture,
+    GaussianMixtureSearch,
+    KMeans,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    kernels,
+)
 
 NAMES = ["a", "b", "flag"]
 
@@ -100,3 +110,86 @@ def test_reordered_columns_are_refused(model, table, clean):
     model.fit(X, clean[:, 0])
     with pytest.raises(ValueError, match="same order"):
         model.predict(X[NAMES[::-1]])
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [datetime.datetime(2020, 1, 1), None],
+        [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
+        [datetime.timedelta(1), None],
+        ["1.5", "text"],
+        [1.5, None],
+        [1.5, np.inf],
+    ],
+    ids=["times", "dates", "durations", "text", "missing", "infinite"],
+)
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_bad_column_is_named(call, library, cells, is_alone):
+    others = {} if is_alone else {"a": np.arange(700.0), "b": np.arange(700)}
+    if not (is_alone and call is CALLS["density"] and isinstance(cells[0], float)):
+        with pytest.raises((TypeError, ValueError), match=rf"column {len(others)} \('when'\)"):
+            call(library(others | {"when": cells * 350}))
+
+
+@pytest.mark.parametrize(
+    ("model", "methods"),
+    [
+        (GaussianMixture(2), ["predict", "score", "bic", "partial_fit"]),
+        (KMeans(2), ["predict", "transform", "score"]),
+        (KNeighborsRegressor(), ["predict", "kneighbors", "kneighbors_graph"]),
+    ],
+)
+def test_a_fitted_model_names_a_bad_column(model, methods, clean):
+    model.fit(frame(clean), clean[:, 0])
+    for method in methods:
+        with pytest.raises(ValueError, match=r"NaN at row 5, column 1 \('b'\)\."):
+            getattr(model, method)(frame(with_gap(clean)))
+
+
+def test_masked_or_dated_targets_and_weights_are_refused(clean):
+    masked = np.ma.masked_array(clean[:, 2] + 1, np.arange(700) == 5)
+    fitted = KNeighborsRegressor().fit(clean, masked.data)
+    for call in (
+        lambda: GaussianMixture().fit(clean, sample_weight=masked),
+        lambda: KMeans(2).fit(clean, sample_weight=masked),
+        lambda: KNeighborsRegressor().fit(clean, masked),
+        lambda: KNeighborsClassifier().fit(clean, masked.astype(int)),
+        lambda: fitted.score(clean, masked),
+        lambda: fitted.score(clean, masked.data, masked),
+    ):
+        with pytest.raises(ValueError, match=r"masked,? at row 5"):
+            call()
+    with pytest.raises(ValueError, match="means contains NaN"):
+        kernels.log_density(clean, masked[3:6], np.eye(3))
+    with pytest.raises(ValueError, match="y holds dates"):
+        KNeighborsRegressor().fit(clean, pd.Series(pd.to_datetime(["2020-01-01", None] * 350)))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("narrow", [np.int8, np.uint8, np.uint64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        GaussianMixture(5, max_iter=127, n_init=2),
+        GaussianMixture(100, init_params="kmeans", max_iter=2, covariance_type="tied"),
+        BayesianGaussianMixture(n_components=5, max_iter=127),
+        GaussianMixtureSearch(5, "diag", max_iter=127),
+        KMeans(127, max_iter=127, n_init=2),
+        KNeighborsRegressor(127),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_numpy_integers_and_flags_act_as_pythons(model, narrow, clean):
+    settings = (
+        model.get_params()
+        | {"n_jobs": 2}
+        | dict.fromkeys({"random_state"} & {*model.get_params()}, 0)
+    )
+    narrowed = {name: narrow(value) for name, value in settings.items() if type(value) is int}
+    ours = type(model)(**settings | narrowed | {"verbose": np.False_})
+    found, expected = (
+        m.fit(clean, clean[:, 0]).predict(clean) for m in (ours, type(model)(**settings))
+    )
+    np.testing.assert_array_equal(found, expected)

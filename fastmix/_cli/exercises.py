@@ -13,7 +13,14 @@ import numpy as np
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix import GaussianMixture, KMeans, KNeighborsClassifier, NearestNeighbors, kernels
+from fastmix import (
+    GaussianMixture,
+    KMeans,
+    KNeighborsClassifier,
+    NearestNeighbors,
+    kernels,
+    kmeans_plusplus,
+)
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 
@@ -51,11 +58,21 @@ def _missing_values(dtype: type) -> None:
         model.impute(X)
 
 
+def _rounded_columns(dtype: type) -> None:
+    GaussianMixture(2, max_iter=2).fit(_noise(_PLANNED_ROWS, 3, dtype).round())
+
+
 def _kmeans(n_rows: int, n_features: int, n_clusters: int, dtype: type) -> None:
     X = _noise(n_rows, n_features, dtype)
     model = KMeans(n_clusters, max_iter=2, random_state=0).fit(X)
     model.predict(X)
     model.predict(X[:1])
+
+
+def _exact_seeding(dtype: type) -> None:
+    X = _noise(200, 3, dtype)
+    X[0] = 1e12  # too far off for float32
+    kmeans_plusplus(X, 3)
 
 
 def _sparse_kmeans(dtype: type) -> None:
@@ -100,8 +117,10 @@ EXERCISES: dict[str, Callable[[type], None]] = {
     "k-means, float screen": partial(_kmeans, 200, 3, 3),
     "k-means, 16-bit screen": partial(_kmeans, 5000, 16, 32),
     "k-means, 8-bit screen": partial(_kmeans, 25_000, 128, 64),
+    "k-means, float64 seeding": _exact_seeding,
     "k-means, sparse": _sparse_kmeans,
     **{f"mixtures, {name}": partial(_mixtures, name) for name in COVARIANCE_TYPES},
+    "mixtures, rounded columns": _rounded_columns,
     "mixtures, missing values": _missing_values,
     "neighbours, tree": partial(_neighbours, "kd_tree", 8),
     "neighbours, float screen": partial(_neighbours, "brute", 8),

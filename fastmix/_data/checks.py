@@ -152,7 +152,7 @@ def check_finite(
     is_valid = ~np.isinf(X) if allow_nan else np.isfinite(X)
     if not all_of(is_valid):
         row, column = np.unravel_index(np.argmin(is_valid), X.shape)
-        error, value = (NaNError, "NaN") if np.isnan(X[row, column]) else (ValueError, "infinity")
+        error, value = (NaNError, "NaN") if np.isnan(X[row, column]) else (ColumnError, "infinity")
         number = row if row_numbers is None else row_numbers[row]
         message = f"Input {name} contains {value} at row {number}, column {column}."
         raise error(message, name, int(column))

@@ -20,7 +20,7 @@ from fastmix._engine import pool
 _CYCLES_PER_PART = 150_000
 MAX_PARTS = 64
 LAUNCH_CYCLES = 2e9  # it bounds the wait for Ctrl-C
-_SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
+SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
 
 _blas_limit = threading.RLock()
 
@@ -86,7 +86,7 @@ def _one_blas_thread() -> Iterator[None]:
 
 def serial_blas(n_products: int) -> contextlib.AbstractContextManager[None]:
     """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
-    return _one_blas_thread() if n_products > _SERIAL_BLAS_PRODUCTS else contextlib.nullcontext()
+    return _one_blas_thread() if n_products > SERIAL_BLAS_PRODUCTS else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -6,7 +6,14 @@ import scipy.linalg
 from fastmix._data.reductions import all_of
 from fastmix._engine.memory import Array, aligned_zeros, read_only, reused, strip_lanes
 from fastmix._engine.target import BLOCK
-from fastmix._engine.threads import LAUNCH_CYCLES, Split, round_up, serial_blas, split
+from fastmix._engine.threads import (
+    LAUNCH_CYCLES,
+    SERIAL_BLAS_PRODUCTS,
+    Split,
+    round_up,
+    serial_blas,
+    split,
+)
 from fastmix._kernels.gaussian.components import invert_cholesky, pack_factors
 from fastmix._kernels.gaussian.workspace import padded_features
 
@@ -22,6 +29,8 @@ class NotPositiveDefiniteError(ValueError):
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b` for matrices or stacks, on one thread, in pieces between which Ctrl-C is handled."""
+    if a.size * b.shape[-1] <= SERIAL_BLAS_PRODUCTS:
+        return a @ b
     (n_rows, depth), n_columns = a.shape[-2:], b.shape[-1]
     n_products = n_rows * depth * n_columns
     with serial_blas(n_products):
@@ -34,6 +43,15 @@ def product(a: Array, b: Array) -> Array:
             for rows in (slice(start, start + step) for start in range(0, n_rows, step)):
                 np.matmul(left[index][rows], right[index], out=result[index][rows])
         return result
+
+
+def cholesky(matrices: Array) -> Array:
+    """The lower triangular root of a matrix, or of each in a stack, on one thread."""
+    n_features = matrices.shape[-1]
+    with serial_blas(n_features**3):
+        if matrices.ndim == 2 or matrices.size * n_features <= _PIECE:
+            return np.linalg.cholesky(matrices)
+        return np.stack([np.linalg.cholesky(matrix) for matrix in matrices])
 
 
 @reused

@@ -11,6 +11,7 @@ from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.evaluation import log_of
+from fastmix._gaussian.factors import cholesky
 
 
 class Parameters(NamedTuple):
@@ -77,7 +78,7 @@ def conditional(
         # With the known columns first, a Cholesky factor holds the regression and its residual.
         ordered = marginal(kind, model, np.concatenate([known, rest])).covariances
         with serial_blas(model.means.shape[1] ** 3):
-            root = np.linalg.cholesky(ordered)
+            root = cholesky(ordered)
             roots = kind.as_matrices(root, *model.means.shape)
             pairs = zip(roots[:, :n_known, :n_known], differences, strict=True)
             whitened = np.array(

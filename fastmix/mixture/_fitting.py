@@ -145,7 +145,7 @@ class EMEstimator(MixtureModel, ABC):
         ):
             problem, run = self._run(problem, advance, resumes)
         self._store(problem, run.mixture)
-        vars(self).pop("redundant_features_", None)
+        self.__dict__.pop("redundant_features_", None)
         if problem.columns:
             self.redundant_features_ = problem.columns.redundant(problem.kind)
         self.converged_, self.n_iter_ = run.converged, len(run.bounds)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmix._data.reductions import largest
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import FULL, SPHERICAL, CovarianceType
@@ -142,12 +143,16 @@ class Floor(NamedTuple):
 
         This is the most likely covariance within the limit, so EM still never loses likelihood.
         """
-        rounded, roots = np.flatnonzero(self.rounding), self._in_limit_units(factors)
+        factors = factors.reshape(-1, *factors.shape[-2:])
         # No eigenvalue of a precision, in units of the limit, exceeds its trace.
-        suspects = np.flatnonzero(np.einsum("cij,cij->c", roots, roots) > 1)
-        if not len(suspects):
+        if self.root is None:
+            traces = np.einsum("cij,cij,i->c", factors, factors, self.rounding)
+        else:
+            traces = np.square(self._in_limit_units(factors)).sum(axis=(1, 2))
+        if not largest(traces) > 1:
             return False
-        precisions, directions = _eigenpairs(roots[suspects])
+        rounded, suspects = np.flatnonzero(self.rounding), np.flatnonzero(traces > 1)
+        precisions, directions = _eigenpairs(self._in_limit_units(factors[suspects]))
         shortfalls = np.sqrt(1 - 1 / np.maximum(precisions, 1))
         widening = FULL.square(self.spanned_by(directions * shortfalls[:, None]))
         stack = covariances.reshape(-1, *covariances.shape[-2:])

@@ -7,6 +7,7 @@ import numpy as np
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import CovarianceType
+from fastmix._gaussian.factors import cholesky
 
 Random = np.random.RandomState | np.random.Generator
 
@@ -20,8 +21,7 @@ class Sampler:
         self.kind, self.weights, self.means = kind, weights / weights.sum(), means
         if kind.has_matrices:
             try:
-                with self.reproducible(1):
-                    self.roots = kind.as_matrices(np.linalg.cholesky(covariances), *means.shape)
+                self.roots = kind.as_matrices(cholesky(covariances), *means.shape)
             except np.linalg.LinAlgError:
                 raise ValueError("covariances_ is not positive definite.") from None
         elif covariances.min() <= 0:

@@ -205,3 +205,37 @@ def test_the_first_bad_row_is_named_under_every_screen(rng, shape):
     X[101:] = np.nan
     with pytest.raises(ValueError, match="NaN at row 101,"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("gap", [1e8, 1e13])
+def test_seeding_sees_clusters_within_distant_groups(form, gap):
+    centres = np.vstack([30 * np.eye(8), 30 * np.eye(8) + gap])
+    for seed in range(3):
+        X, labels = blobs(centres, 60, seed)
+        assert adjusted_rand_score(labels, KMeans(16, random_state=seed).fit_predict(form(X))) > 0.9
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_huge_sparse_values_give_the_dense_inertia(rng, spread):
+    patterns = np.where(rng.random((5, 30)) < 0.3, 4e21 * rng.random((5, 30)), 0)
+    labels = rng.integers(5, size=500)
+    X = np.column_stack([patterns[labels], spread * rng.normal(size=500).clip(0)])
+    model = KMeans(5, random_state=0).fit(scipy.sparse.csr_array(X))
+    assert_allclose(
+        model.inertia_, sum(X[labels == c, -1].var() * sum(labels == c) for c in range(5))
+    )
+    assert_exact_clustering(model, scipy.sparse.csr_array(X))
+
+
+def test_wide_sparse_rows_need_few_copies_of_the_centres(rng):
+    shape, per_row = (2000, 1 << 16), 20
+    columns, starts = rng.integers(shape[1], size=shape[0] * per_row), per_row * np.arange(2001)
+    X = scipy.sparse.csr_array((rng.random(len(columns)), columns, starts), shape)
+    model = KMeans(24, max_iter=3, random_state=0).fit(X)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        model.fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 6.5 * model.cluster_centers_.nbytes

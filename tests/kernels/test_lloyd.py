@@ -28,3 +28,10 @@ def test_seeds_and_iterations(rng, shape, count, form):
     model = KMeans(count, init=start, max_iter=4, tol=0).fit(form(X), sample_weight=weights)
     assert_allclose(model.cluster_centers_, lloyd(X, start, 4, weights).centers, atol=1e-12)
     assert_exact_clustering(model, form(X), weights)
+
+
+def test_labels_of_an_earlier_fit_are_not_used_as_indices(rng):
+    """It matters where this folder is run with bounds checks."""
+    X = scipy.sparse.csr_array(rng.normal(size=(100, 6)).clip(0))
+    KMeans(50, random_state=0).fit(X)
+    assert_exact_clustering(KMeans(2, random_state=0).fit(X[:7]), X[:7])

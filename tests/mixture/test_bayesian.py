@@ -137,3 +137,13 @@ def test_a_pickle_holds_only_the_public_class_and_plain_arrays(kind, prior):
 def test_bad_priors_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         BayesianGaussianMixture(**{name: value}).fit(X)
+
+
+def test_giving_the_default_mean_prior_changes_nothing():
+    rows, _ = blobs([[0, 0], [100, 100]], 300)
+    plain, given = (
+        unfitted(2, covariance_prior=np.eye(2), mean_prior=mean).fit(rows)
+        for mean in (None, rows.mean(axis=0))
+    )
+    assert plain.mean_precision_prior_ == given.mean_precision_prior_ < 0.01
+    assert_allclose(plain.covariances_, given.covariances_)

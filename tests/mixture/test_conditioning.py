@@ -143,3 +143,20 @@ def test_bad_values_are_named(named, values):
 def test_conditioning_must_leave_a_column(named):
     with pytest.raises(ValueError, match="columns must leave"):
         named.condition(range(5), np.zeros(5))
+
+
+@pytest.mark.parametrize(
+    ("columns", "values", "expected"),
+    [
+        ([2, 0], pd.Series({0: 0.0, 2: 10.0}), [10, 0]),
+        ([2, 0], {0: 0.0, 2: 10.0}, [10, 0]),
+        ([1, 0], pd.Series([3.0, 4.0]), [4, 3]),
+        ([2, 0], pd.Series([3.0, 4.0, 5.0]), [5, 3]),
+        ([2, 0], pd.Series([3.0, 4.0]), [3, 4]),  # a default index that cannot be labels
+    ],
+)
+def test_values_with_integer_labels_are_read_by_label(columns, values, expected):
+    model = GaussianMixture.from_parameters([1], [[0, 0, 0]], [[[2, 1, 0], [1, 3, 2], [0, 2, 4]]])
+    assert_equal(model.condition(columns, values).means_, model.condition(columns, expected).means_)
+    with pytest.raises(ValueError, match="no entry for the column 2"):
+        model.condition([2, 0], pd.Series({0: 0.0, 3: 1.0}))

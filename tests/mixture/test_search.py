@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.naive import gaussian as naive
-from fastmix import GaussianMixture, GaussianMixtureSearch
+from fastmix import DegenerateFitWarning, GaussianMixture, GaussianMixtureSearch
 from tests.helpers import (
     FAITHFUL,
     assert_nearly_always,
@@ -138,3 +138,14 @@ def test_coarse_rounding_does_not_make_clusters(seed):
     two = (rng.normal(size=(3000, 1)) + 7 * rng.integers(2, size=(3000, 1))).round()
     search = GaussianMixtureSearch(random_state=seed)
     assert [search.fit(rows).best_params_["n_components"] for rows in (one, two)] == [1, 2]
+
+
+@pytest.mark.parametrize("total", [10, 100])
+def test_weights_that_count_as_far_fewer_rows_get_a_warning(total):
+    rows, _ = blobs([[0, 0], [5, 0], [0, 5]], 500)
+    search = GaussianMixtureSearch([2, 3], "tied", random_state=0)
+    (message,) = warnings_of(search, rows, sample_weight=total / len(rows))
+    assert f"sample_weight sums to {total}," in message
+    for criterion in (search.best_estimator_.bic, search.best_estimator_.aic):
+        with pytest.warns(DegenerateFitWarning, match=f"sums to {total},"):
+            criterion(rows, sample_weight=total / len(rows))

@@ -134,3 +134,22 @@ def test_a_bad_chunk_is_named_and_changes_nothing(n_before):
 def test_the_first_chunk_needs_a_row_for_each_component():
     with pytest.raises(ValueError, match="n_components=3"):
         unfitted(3).partial_fit(X[:2])
+
+
+@pytest.mark.parametrize("stale", [None, 1e4])
+def test_assigned_factors_alone_are_a_model_to_go_on_from(rng, kind, stale):
+    unit = {"full": np.eye(2)[None], "tied": np.eye(2), "diag": np.ones((1, 2))}.get(
+        kind, np.ones(1)
+    )
+    model = GaussianMixture(covariance_type=kind)
+    model.weights_, model.means_, model.precisions_cholesky_ = (
+        np.ones(1),
+        np.zeros((1, 2)),
+        unit / 2,
+    )
+    assert np.allclose(model.sample(4000, 0)[0].var(axis=0), 4, rtol=0.1)
+    if stale:
+        model.covariances_ = stale * unit
+    assert np.allclose(
+        model.partial_fit(2 * rng.normal(size=(50, 2))).covariances_, 4 * unit, atol=0.2
+    )
