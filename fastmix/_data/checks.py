@@ -46,10 +46,10 @@ def is_dask(X: Any) -> bool:
 def in_memory_together(X: Any, *companions: Any) -> list[Any]:
     """X and its weights or labels, with any that are lazy computed so that their rows line up."""
     inputs = [unwrapped(each) for each in (X, *companions)]
-    places = [i for i, each in enumerate(inputs) if not (each is None or np.isscalar(each))]
     if any(map(is_dask, inputs)):
         from fastmix._data.dask_table import computed_together
 
+        places = [i for i, each in enumerate(inputs) if not (each is None or np.isscalar(each))]
         for place, values in zip(
             places, computed_together(*(inputs[i] for i in places)), strict=True
         ):

@@ -23,6 +23,7 @@ LAUNCH_CYCLES = 2e9  # it bounds the wait for Ctrl-C
 SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
 
 _blas_limit = threading.RLock()
+_holder = threading.local()  # says if this thread has set that limit, which is slow to set again
 
 
 def _before_fork() -> None:
@@ -81,12 +82,18 @@ def thread_count(n_jobs: int | None) -> int:
 @contextlib.contextmanager
 def _one_blas_thread() -> Iterator[None]:
     with _blas_limit, _libraries("blas").limit(limits=1):
-        yield
+        _holder.is_inside = True
+        try:
+            yield
+        finally:
+            _holder.is_inside = False
 
 
 def serial_blas(n_products: int) -> contextlib.AbstractContextManager[None]:
     """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
-    return _one_blas_thread() if n_products > SERIAL_BLAS_PRODUCTS else contextlib.nullcontext()
+    if n_products <= SERIAL_BLAS_PRODUCTS or getattr(_holder, "is_inside", False):
+        return contextlib.nullcontext()
+    return _one_blas_thread()
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 from fastmix._data.checks import check_option
 from fastmix._data.reductions import largest, least
 from fastmix._engine.memory import Array
+from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.factors import NotPositiveDefiniteError, inverse_factors, product
 
 
@@ -124,8 +125,9 @@ class Full(CovarianceType):
         return product(vectors, factor.reshape(factor.shape[-2:]))
 
     def squared_change(self, factors: Array, means: Array, covariances: Array) -> Array:
-        shifts = product(means[:, None], factors)
-        stretches = product(product(factors.swapaxes(-1, -2), covariances), factors)
+        with serial_blas(factors.shape[-1] ** 3):
+            shifts = means[:, None] @ factors
+            stretches = product(product(factors.swapaxes(-1, -2), covariances), factors)
         return (shifts * shifts).sum(axis=(1, 2)) + (stretches * stretches).sum(axis=(-2, -1)) / 2
 
     def expected_squares(self, factors: Array, offsets: Array, covariances: Array) -> Array:

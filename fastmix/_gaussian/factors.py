@@ -61,25 +61,33 @@ def _elimination_scratch(n_workers: int, n_features: int) -> Array:
     return aligned_zeros((n_workers, padded_features(n_features), 2 * half), np.float64)
 
 
+def _invert_in_steps(matrices: Array, scratch: Array, factors: Array, failed_at: Array) -> None:
+    """One wide matrix for each worker, in several launches between which Ctrl-C is handled."""
+    count, n_features, _ = matrices.shape
+    step = round_up(max(1, _ELIMINATED_CELLS // n_features**2), BLOCK)
+    for start in range(0, n_features, step):
+        features = start, min(start + step, n_features)
+        division = Split(count, 1, count, count)
+        invert_cholesky(division, matrices, *features, scratch[:count], factors, failed_at)
+        if failed_at.max() >= 0:
+            return
+
+
 def inverse_factors(matrices: Array, n_jobs: int | None) -> Array:
     """Upper triangular U for each matrix, with U U^T its inverse."""
     count, n_features, _ = matrices.shape
     division = split(count, n_features**3 / 10 + 20 * n_features**2, n_jobs)
-    factors, matrices = np.zeros(matrices.shape), read_only(matrices)
+    factors, failed_at = np.zeros(matrices.shape), np.empty(count, np.int64)
     scratch = _elimination_scratch(division.n_workers, n_features)
-    # A wide matrix takes several launches, between which Ctrl-C is handled.
-    step = round_up(max(1, _ELIMINATED_CELLS // n_features**2), BLOCK)
-    batch = count if step >= n_features else division.n_workers
-    for first in range(0, count, batch):
-        own, failed_at = slice(first, first + batch), np.empty(min(batch, count - first), np.int64)
-        if step < n_features:
-            size = len(failed_at)
-            division, scratch = Split(size, 1, size, size), scratch[:size]
-        for start in range(0, n_features, step):
-            stop = min(start + step, n_features)
-            invert_cholesky(division, matrices[own], start, stop, scratch, factors[own], failed_at)
-            if failed_at[c := int(failed_at.argmax())] >= 0:
-                raise NotPositiveDefiniteError(first + c, int(failed_at[c]))
+    if n_features**3 <= _ELIMINATED_CELLS:
+        invert_cholesky(division, read_only(matrices), 0, n_features, scratch, factors, failed_at)
+    else:
+        for first in range(0, count, len(scratch)):
+            own = slice(first, first + len(scratch))
+            _invert_in_steps(read_only(matrices[own]), scratch, factors[own], failed_at[own])
+    component = int(failed_at.argmax())
+    if failed_at[component] >= 0:
+        raise NotPositiveDefiniteError(component, int(failed_at[component]))
     return factors
 
 

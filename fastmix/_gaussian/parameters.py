@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmix._data.checks import as_parameter
-from fastmix._data.reductions import any_of, least
+from fastmix._data.reductions import all_of, any_of, least
 from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.factors import NotPositiveDefiniteError
@@ -80,7 +80,7 @@ def with_matching_covariances(gaussians: Gaussians, n_jobs: int | None) -> Gauss
     kind, means, covariances, factors = gaussians
     with contextlib.suppress(NotPositiveDefiniteError):
         implied = kind.factorise(np.asarray(covariances, np.float64), n_jobs)
-        if np.allclose(implied, factors, rtol=1e-6, atol=0):
+        if all_of(np.abs(implied - factors) <= 1e-6 * np.abs(factors)):
             return gaussians
     return from_precisions(kind, means, kind.square(factors), "precisions_cholesky_", n_jobs)
 

@@ -42,10 +42,6 @@ def from_array(labels: Array) -> Labeller:
     return lambda block: labels[block.span]
 
 
-def _unlabelled(block: RowBlock) -> Array:
-    return NO_LABELS
-
-
 def _prepare(
     block: RowBlock, kind: CovarianceType, plan: Plan, references: Array, n_jobs: int | None
 ) -> tuple[Any, ...]:
@@ -57,7 +53,7 @@ def _prepare(
 def _expect_block(
     gaussians: Gaussians,
     packed: PackedModel,
-    labels_of: Labeller,
+    labels_of: Labeller | None,
     plan: Plan,
     references: Array,
     n_jobs: int | None,
@@ -65,7 +61,8 @@ def _expect_block(
 ) -> Summary:
     division, data, work, sums = _prepare(block, gaussians.kind, plan, references, n_jobs)
     cutoff, scores = _NEGLIGIBLE[plan.origin.dtype], np.empty(division.n_parts)
-    target, labels = sums, read_only(labels_of(block), np.int32)
+    target = sums
+    labels = NO_LABELS if labels_of is None else read_only(labels_of(block), np.int32)
     if plan.has_gaps:
         target = (GappyFullSums if gaussians.kind.has_matrices else GappyDiagonalSums)(
             sums, packed.model
@@ -84,7 +81,7 @@ def expected(
     gaussians: Gaussians,
     log_weights: Array | float,
     n_jobs: int | None,
-    labels_of: Labeller = _unlabelled,
+    labels_of: Labeller | None = None,
 ) -> Summariser:
     """Summarise rows under the responsibilities of a mixture."""
 

@@ -107,4 +107,4 @@ def pack_sparse_centres(centres: Array, scale: float, n_jobs: int | None) -> Spa
     division = split(width // CENTRE_LANES, 16 * n_features, n_jobs)
     rows = packing_scratch(division.n_workers, 1)[0]
     transpose_centres(division, read_only(centres, np.float64), packed, rows)
-    return packed
+    return packed._replace(largest_norm=largest(packed.norms[0]))

@@ -13,7 +13,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix.cluster._lloyd import labels_and_centres
 from fastmix.cluster._seeding import plusplus_seeds
-from fastmix.mixture._collapse import find_collapsed, profile_of
+from fastmix.mixture._collapse import has_collapsed, profile_of
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._loop import accelerated_steps, run_em
@@ -69,7 +69,7 @@ def _try(
         run = run_em(accelerated_steps(problem, mixture, _SHORT_TOL / n_steps), mixture, n_steps)
     except NotPositiveDefiniteError:
         return None
-    is_sound = not find_collapsed(problem, run.mixture).any()
+    is_sound = not has_collapsed(problem, run.mixture)
     return Candidate(run.mixture, run.bound, _optimism(problem, run.mixture), is_sound)
 
 

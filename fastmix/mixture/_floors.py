@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._data.reductions import largest
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import FULL, SPHERICAL, CovarianceType
@@ -96,8 +95,11 @@ class Floor(NamedTuple):
             variances = kind.diagonals(covariances)
             np.maximum(variances, self.rounding, out=variances)
         factors = kind.factorise(covariances, n_jobs)
-        if self.rounding is not None and kind.has_matrices and self._widen(covariances, factors):
-            factors = kind.factorise(covariances, n_jobs)
+        if self.rounding is not None and kind.has_matrices:
+            with serial_blas(covariances.shape[-1] ** 3):
+                is_widened = self._widen(covariances, factors)
+            if is_widened:
+                factors = kind.factorise(covariances, n_jobs)
         return covariances, factors
 
     def under(self, variances: Array) -> Array:
@@ -143,16 +145,14 @@ class Floor(NamedTuple):
 
         This is the most likely covariance within the limit, so EM still never loses likelihood.
         """
-        factors = factors.reshape(-1, *factors.shape[-2:])
         # No eigenvalue of a precision, in units of the limit, exceeds its trace.
-        if self.root is None:
-            traces = np.einsum("cij,cij,i->c", factors, factors, self.rounding)
-        else:
-            traces = np.square(self._in_limit_units(factors)).sum(axis=(1, 2))
-        if not largest(traces) > 1:
+        if self.root is None and (self.rounding @ (factors * factors)).sum(axis=-1).max() <= 1:
             return False
-        rounded, suspects = np.flatnonzero(self.rounding), np.flatnonzero(traces > 1)
-        precisions, directions = _eigenpairs(self._in_limit_units(factors[suspects]))
+        rounded, roots = np.flatnonzero(self.rounding), self._in_limit_units(factors)
+        suspects = np.flatnonzero(np.einsum("cij,cij->c", roots, roots) > 1)
+        if not len(suspects):
+            return False
+        precisions, directions = _eigenpairs(roots[suspects])
         shortfalls = np.sqrt(1 - 1 / np.maximum(precisions, 1))
         widening = FULL.square(self.spanned_by(directions * shortfalls[:, None]))
         stack = covariances.reshape(-1, *covariances.shape[-2:])

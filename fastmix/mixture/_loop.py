@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._data.progress import Advance, silent
+from fastmix._data.reductions import largest
 from fastmix._engine.memory import Array
 from fastmix._gaussian.factors import NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
@@ -20,6 +21,7 @@ AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
 _FAST = 0.05  # where gains shrink this fast, EM is at an optimum and momentum would only overshoot
 _ROUNDING = 4 * np.finfo(np.float64).eps  # of a covariance, from a pass
+_QUIET, _NOISE_INTERVAL = 1e-16, 8  # noise that no tolerance notices, and steps between looks at it
 _LEAST_PLATEAU_SHARE = 1e-3  # keeps the tolerance above float32's rounding noise
 
 
@@ -60,14 +62,14 @@ def _noise(gaussians: Gaussians) -> Array:
     return (_ROUNDING * (kind.diagonals(covariances) * precisions).sum(axis=1)) ** 2
 
 
-def _squared_length(change: Moments, at: Mixture) -> float:
+def _squared_length(change: Moments, at: Mixture, is_noisy: bool) -> float:
     """In the Fisher metric, which no unit affects. An EM step gains at most about this per row.
 
     Unlike a difference of two likelihoods it needs no further pass, and has a known noise.
     """
     kind, weights = at.gaussians.kind, at.moments.mass
     lengths = kind.squared_change(at.gaussians.factors, change.means, change.covariances)
-    if kind.has_matrices:
+    if is_noisy:
         lengths = np.maximum(lengths - _noise(at.gaussians), 0)
     return float((weights * lengths + change.mass**2 / (weights + 1e-16)).sum())
 
@@ -105,6 +107,7 @@ def accelerated_steps(
     Gains that shrink slowly may be a plateau, and must fall to `plateau_share` of the tolerance.
     """
     leap, streak, last_gain, last_bound = None, 0, 0.0, -math.inf
+    n_steps, is_noisy = 0, False
     while True:
         start = leap or mixture
         try:
@@ -118,7 +121,10 @@ def accelerated_steps(
             leap, streak = None, 0
             yield Step(last_bound, mixture, False)
             continue
-        gain = _squared_length(_difference(after.moments, start.moments), after)
+        if n_steps % _NOISE_INTERVAL == 0 and problem.kind.has_matrices:
+            is_noisy = largest(_noise(after.gaussians)) > _QUIET
+        n_steps += 1
+        gain = _squared_length(_difference(after.moments, start.moments), after, is_noisy)
         limit = tolerance if gain < _FAST * last_gain else plateau_share * tolerance
         yield Step(bound, after, gain < min(limit, last_gain) or gain < _NEGLIGIBLE * limit)
         streak = streak + 1 if gain > _FAST * last_gain > 0 else 0

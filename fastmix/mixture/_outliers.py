@@ -103,8 +103,12 @@ def _suspects(problem: Problem, mixture: Mixture) -> Array:
         return np.ones(means.shape, bool)
     rows = problem.source.preview(_PREVIEW_ROWS)
     labels = _labels(mixture, problem.source.sample_n_jobs, rows)
-    n_beyond, n_rows = np.zeros(means.shape), np.bincount(labels, minlength=len(means))[:, None]
-    np.add.at(n_beyond, labels, np.abs(rows.X - means[labels]) > np.sqrt(variances / 2)[labels])
+    n_rows, reach = np.bincount(labels, minlength=len(means))[:, None], np.sqrt(variances / 2)
+    is_beyond = ((means + reach).take(labels, 0) < rows.X) | (
+        (means - reach).take(labels, 0) > rows.X
+    )
+    cells = labels[:, None] * means.shape[1] + np.arange(means.shape[1])
+    n_beyond = np.bincount(cells.ravel(), is_beyond.ravel(), means.size).reshape(means.shape)
     return (n_beyond < _USUAL_SHARE * n_rows) | (n_rows < _FEWEST_PREVIEWED)
 
 

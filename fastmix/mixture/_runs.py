@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from fastmix.mixture._collapse import find_collapsed
+from fastmix.mixture._collapse import has_collapsed
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._loop import Run
 from fastmix.mixture._slopes import floor_that_keeps_slopes
@@ -24,7 +24,7 @@ def best_run(
     def judged_runs() -> Iterator[tuple[bool, Run]]:
         for starts in attempts:
             for run in map(run_from, starts[: 1 + _FALLBACKS]):
-                is_sound = not (avoids_collapse and find_collapsed(problem, run.mixture).any())
+                is_sound = not (avoids_collapse and has_collapsed(problem, run.mixture))
                 yield is_sound, run
                 if is_sound:
                     break

@@ -13,7 +13,7 @@ from fastmix._data.progress import progress
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
-from fastmix.mixture._collapse import find_collapsed, profile_of
+from fastmix.mixture._collapse import has_collapsed, profile_of
 from fastmix.mixture._criteria import CRITERIA, rounding_penalty, weigh_evidence
 from fastmix.mixture._diagnosis import too_little_weight, warn_of
 from fastmix.mixture._em import Problem
@@ -215,6 +215,6 @@ def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, A
             mixture, profile_of(problem), evidence.n_rows, problem.source.n_jobs
         ),
         "converged": run.converged,
-        "collapsed": bool(find_collapsed(problem, mixture).any()),
+        "collapsed": has_collapsed(problem, mixture),
         "n_iter": model.n_iter_,
     }

@@ -61,6 +61,7 @@ class SparseCentres(NamedTuple):
     norms: Array  # (3, the same): squared and rounded, the rounding error, the count of non-zeros
     n_centres: int
     scale: float
+    largest_norm: float = 0.0  # squared
 
 
 @kernel
@@ -98,7 +99,7 @@ def _squares_elsewhere(centres: SparseCentres, c: int, X: SparseRows, row: int) 
 
 @inline
 def _squared_distances(
-    centres: SparseCentres, c: int, count: int, X: SparseRows, row: int
+    centres: SparseCentres, c: int, count: int, X: SparseRows, row: int, is_careful: bool
 ) -> Block:
     squares = fill(centres.norms, 0.0, 1, count)
     rest, error = load(centres.norms, (0, c), 1, count), load(centres.norms, (1, c), 1, count)
@@ -108,8 +109,9 @@ def _squared_distances(
         squares = fma(differences, differences, squares)
         smaller_rest = rest - own_square
         rest, error = smaller_rest, error + ((rest - smaller_rest) - own_square)
-    result = squares + maximum(0.0, rest + error)
-    doubtful = lane_bits(result < load(centres.norms, (0, c), 1, count) * _TRUSTED_SHARE)
+    result, doubtful = squares + maximum(0.0, rest + error), 0
+    if is_careful:
+        doubtful = lane_bits(result < load(centres.norms, (0, c), 1, count) * _TRUSTED_SHARE)
     while doubtful:
         lane, doubtful = lowest_bit(doubtful), doubtful & doubtful - 1
         exact = squares + _squares_elsewhere(centres, c + lane, X, row)
@@ -119,7 +121,7 @@ def _squared_distances(
 
 @distance_to.register(SparseCentres)
 def _distance_to(centres: SparseCentres, c: int, X: SparseRows, row: int) -> float:
-    return math.sqrt(total(_squared_distances(centres, c, 1, X, row)))
+    return math.sqrt(total(_squared_distances(centres, c, 1, X, row, True)))
 
 
 @add_differences.register(SparseCentres)
@@ -128,6 +130,21 @@ def _add_differences(
 ) -> None:
     for i in range(X.starts[row], X.starts[row + 1]):
         sums[X.columns[i]] += weight * X.values[i]
+
+
+@inline
+def _two_nearest(
+    centres: SparseCentres, X: SparseRows, row: int, is_careful: bool
+) -> tuple[Block, Block, Block]:
+    """For each lane of centres: the nearest, its squared distance, and that of the next."""
+    lowest = second = fill(centres.norms, math.inf, 1, CENTRE_LANES)
+    winners = numbers = lane_numbers(lowest)
+    for c in range(0, centres.n_centres, CENTRE_LANES):
+        squares = _squared_distances(centres, c, CENTRE_LANES, X, row, is_careful)
+        squares = where(numbers < centres.n_centres - c, squares, math.inf)
+        winners = where(squares < lowest, numbers + c, winners)
+        lowest, second = minimum(squares, lowest), minimum(maximum(squares, lowest), second)
+    return winners, lowest, second
 
 
 @find_nearest.register(SparseCentres)
@@ -139,13 +156,9 @@ def _find_nearest(
         if lane and rows[lane] <= rows[lane - 1]:
             work.winners[worker, lane] = 0  # padding, but it is used as an index
             continue
-        lowest = second = fill(centres.norms, math.inf, 1, CENTRE_LANES)
-        winners = numbers = lane_numbers(lowest)
-        for c in range(0, centres.n_centres, CENTRE_LANES):
-            squares = _squared_distances(centres, c, CENTRE_LANES, X, rows[lane])
-            squares = where(numbers < centres.n_centres - c, squares, math.inf)
-            winners = where(squares < lowest, numbers + c, winners)
-            lowest, second = minimum(squares, lowest), minimum(maximum(squares, lowest), second)
+        winners, lowest, second = _two_nearest(centres, X, rows[lane], False)
+        if smallest(lowest) < centres.largest_norm * _TRUSTED_SHARE:
+            winners, lowest, second = _two_nearest(centres, X, rows[lane], True)
         nearest = smallest(lowest)
         winner = smallest(where(lowest <= nearest, winners, math.inf))
         runner_up = smallest(where(absolute(winners - winner) < 0.5, second, lowest))
@@ -161,4 +174,4 @@ def measure_all(part: Part, X: SparseRows, centres: SparseCentres, squares: Arra
     """Every squared distance, with the padding centres included."""
     for row in range(part.start, part.stop):
         for c in range(0, centres.n_centres, CENTRE_LANES):
-            store(squares, (row, c), _squared_distances(centres, c, CENTRE_LANES, X, row))
+            store(squares, (row, c), _squared_distances(centres, c, CENTRE_LANES, X, row, True))
