@@ -45,6 +45,16 @@ class SparseSource(LocalSource):
         )
         self.cells_per_row = len(self.X.values) / self.n_rows + 1
 
+    def drop_empty_columns(self) -> Array:
+        """Keep only the columns in which some row stores a value, and return their numbers."""
+        is_used = np.zeros(self.n_features, bool)
+        is_used[self.X.columns] = is_used[0] = True  # one column must remain
+        if not is_used.all():
+            new_numbers = is_used.cumsum(dtype=np.int32) - 1
+            self.X = self.X._replace(columns=read_only(new_numbers[self.X.columns], np.int32))
+            self.n_features = int(new_numbers[-1]) + 1
+        return np.flatnonzero(is_used)
+
     def block(self, rows: slice) -> RowBlock:
         start, stop, _ = rows.indices(self.n_rows)
         part = self.X._replace(starts=self.X.starts[start : stop + 1])

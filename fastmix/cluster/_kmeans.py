@@ -23,6 +23,7 @@ from fastmix._data.estimator import Estimator, atomic, row_by_row
 from fastmix._data.progress import progress
 from fastmix._data.reading import as_any_table, source_for
 from fastmix._data.sources import RowSource
+from fastmix._data.sparse import SparseSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix.cluster._assignment import (
@@ -192,7 +193,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         )
         source = source_for(table, sample_weight, self.n_jobs)
         source.check_enough_rows(self.n_clusters, "n_clusters")
-        tolerance = self.tol and self.tol * mean_variance(source)
+        n_features = table.shape[1]
+        columns: Array | slice = slice(None)
+        if isinstance(source, SparseSource) and isinstance(self.init, str):
+            columns = source.drop_empty_columns()  # centres are dense, and stay 0 there
+        tolerance = self.tol and self.tol * mean_variance(source) * (source.n_features / n_features)
         with progress(self.verbose, "k-means", "iterations") as advance:
             starts = (
                 self._start(X if is_dask(X) else table, source, rng) for _ in range(self._n_runs())
@@ -206,7 +211,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        self.cluster_centers_ = best.centres.astype(source.dtype, copy=False)
+        self.cluster_centers_ = np.zeros((len(best.centres), n_features), source.dtype)
+        self.cluster_centers_[:, columns] = best.centres
         if best.labels is not None and source.n_rows == table.shape[0]:
             self.labels_ = best.labels
         elif is_dask(X) and table.is_shuffled:

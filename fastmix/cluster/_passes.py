@@ -25,6 +25,7 @@ from fastmix._kernels.distance.sparse import (
 from fastmix.cluster._screens import Screen, bytes_repay, pack_dense_centres, pack_sparse_centres
 
 _ROWS_PER_SUM = 16  # fewer rows for each cluster would not repay zeroing and merging a part's sums
+_LARGE_SUMS = 1 << 22
 _GAP = 16  # spare numbers keep each part's results off its neighbour's cache lines
 # With this many rows to relabel, screening their whole panel is cheaper than packing them anew.
 _CROWD = PANEL // 3
@@ -69,9 +70,7 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
 
 
 def _added_up(by_part: Array) -> Array:
-    if len(by_part) == 2:  # as for the largest sums, of which a third copy would raise the peak
-        by_part[0] += by_part[1]
-    return by_part[0] if len(by_part) <= 2 else by_part.sum(axis=0)
+    return by_part[0] if len(by_part) == 1 else by_part.sum(axis=0)
 
 
 class Passes(NamedTuple):
@@ -117,7 +116,10 @@ class Passes(NamedTuple):
             if isinstance(block, SparseBlock)
             else block.X.size
         )
-        most = max(2, min(MAX_PARTS, n_cells // (_ROWS_PER_SUM * count * n_features)))
+        n_sums = count * n_features
+        # A second copy of sums that outweigh the rows would cost much memory, for little gain.
+        fewest = 1 if isinstance(block, SparseBlock) and n_sums > max(n_cells, _LARGE_SUMS) else 2
+        most = max(fewest, min(MAX_PARTS, n_cells // (_ROWS_PER_SUM * n_sums)))
         division = split(
             block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL, max_parts=most
         )

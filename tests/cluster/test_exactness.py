@@ -227,15 +227,28 @@ def test_huge_sparse_values_give_the_dense_inertia(rng, spread):
     assert_exact_clustering(model, scipy.sparse.csr_array(X))
 
 
+@pytest.mark.parametrize("tol", [0, 0.3])
+def test_empty_sparse_columns_change_nothing(rng, tol):
+    X = rng.normal(size=(400, 60)).clip(0) * (np.arange(60) % 7 == 3)
+    ours, theirs = (kind(6, tol=tol, random_state=0) for kind in (KMeans, reference.KMeans))
+    assert_allclose(
+        ours.fit(scipy.sparse.csr_array(X)).cluster_centers_,
+        theirs.fit(X).cluster_centers_,
+        atol=1e-12,
+    )
+    assert ours.n_iter_ == theirs.n_iter_
+
+
 def test_wide_sparse_rows_need_few_copies_of_the_centres(rng):
-    shape, per_row = (2000, 1 << 16), 20
+    shape, per_row = (2000, 1 << 19), 150
     columns, starts = rng.integers(shape[1], size=shape[0] * per_row), per_row * np.arange(2001)
     X = scipy.sparse.csr_array((rng.random(len(columns)), columns, starts), shape)
-    model = KMeans(24, max_iter=3, random_state=0).fit(X)  # compiling takes memory too
+    model = KMeans(24, max_iter=3, random_state=0)
+    model.fit(X[:50, :5000])  # compiling takes memory too
     tracemalloc.start()
     try:
         model.fit(X)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 6.5 * model.cluster_centers_.nbytes
+    assert peak < 3 * model.cluster_centers_.nbytes
