@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
-from fastmix._data.checks import FLOAT32, checked_row_weights, float_dtype
+from fastmix._data.checks import FLOAT32, float_dtype
 from fastmix._data.conversion import as_float_rows
 from fastmix._data.dask_table import DaskTable, read_partition, threads_per_task
 from fastmix._data.dense import ArraySource, check_unweighted_rows
 from fastmix._data.local import LocalSource
 from fastmix._data.sources import RowBlock, RowSource, joined, mean_weight
+from fastmix._data.weights import checked_row_weights
 from fastmix._engine.memory import Array, read_only
 
 _FAN_IN = 8
@@ -123,9 +124,10 @@ class DaskSource(RowSource):
     ) -> None:
         self.n_jobs, self.sample_n_jobs, self.names = threads_per_task(n_jobs), n_jobs, table.names
         inputs = table.with_weights(sample_weight)
-        lengths, counts, weights, dtypes = map(
-            np.array, zip(*_survey(table, inputs, sample_weight is not None), strict=True)
+        *sizes, mean_weights, dtypes = zip(
+            *_survey(table, inputs, sample_weight is not None), strict=True
         )
+        (lengths, counts), weights = np.array(sizes, np.int64), np.array(mean_weights)
         used = np.flatnonzero(counts)
         if not len(used):
             raise ValueError("X has no rows, or all weights in sample_weight are zero.")

@@ -9,8 +9,9 @@ import dask
 import dask.array
 import numpy as np
 
-from fastmix._data.checks import as_table, float_dtype, is_dask, is_frame, unwrapped
+from fastmix._data.checks import float_dtype
 from fastmix._data.errors import ColumnError
+from fastmix._data.tables import as_table, is_dask, is_frame, unwrapped
 from fastmix._engine.memory import Array
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmix._data.checks import as_table, in_memory_in_order, is_dask, is_plain_table
 from fastmix._data.errors import ColumnError
 from fastmix._data.reading import as_any_table
+from fastmix._data.tables import as_table, in_memory_in_order, is_dask, is_plain_table
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 

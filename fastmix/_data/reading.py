@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fastmix._data.checks import as_row_weights, as_table, is_dask, unwrapped
 from fastmix._data.dense import ArraySource, MappedSource
 from fastmix._data.local import LocalSource
 from fastmix._data.sources import RowSource
 from fastmix._data.sparse import SparseSource
+from fastmix._data.tables import as_table, is_dask, unwrapped
+from fastmix._data.weights import as_row_weights
 
 _SMALL_MAP_CELLS = 1 << 21  # joblib hands its workers maps of any array above 1 MB
 

@@ -16,7 +16,6 @@ from fastmix._data.checks import (
     check_integer,
     check_non_negative,
     check_option,
-    is_dask,
 )
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, atomic, row_by_row
@@ -24,6 +23,7 @@ from fastmix._data.progress import progress
 from fastmix._data.reading import as_any_table, source_for
 from fastmix._data.sources import RowSource
 from fastmix._data.sparse import SparseSource
+from fastmix._data.tables import is_dask
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix.cluster._assignment import (

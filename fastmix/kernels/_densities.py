@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._data.checks import as_parameter, as_table
+from fastmix._data.checks import as_parameter
 from fastmix._data.errors import names_columns
+from fastmix._data.tables import as_table
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from fastmix._data.checks import (
     FLOAT32,
     FLOAT64,
-    as_table,
     check_finite,
     check_integer,
     check_option,
@@ -18,6 +17,7 @@ from fastmix._data.checks import (
 )
 from fastmix._data.conversion import as_float_rows
 from fastmix._data.errors import names_columns
+from fastmix._data.tables import as_table
 from fastmix._distance.cosine import unit_rows
 from fastmix._distance.index import METRICS, Index, dense_block, query_blocks
 from fastmix._distance.ownership import Ownership

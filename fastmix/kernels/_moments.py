@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._data.checks import as_parameter, as_table, check_finite, in_memory_together
+from fastmix._data.checks import as_parameter, check_finite
 from fastmix._data.conversion import as_float_rows
 from fastmix._data.errors import names_columns
 from fastmix._data.reading import source_for
 from fastmix._data.reductions import all_finite
+from fastmix._data.tables import as_table, in_memory_together
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
 from fastmix._gaussian.estimation import moments_under

@@ -9,8 +9,9 @@ import numpy as np
 import sklearn.mixture
 from numpy.typing import ArrayLike
 
-from fastmix._data.checks import as_parameter, in_memory_together, is_auto
+from fastmix._data.checks import as_parameter, is_auto
 from fastmix._data.estimator import atomic
+from fastmix._data.tables import in_memory_together
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import covariance_type
 from fastmix._gaussian.parameters import as_means, as_mixing_weights, from_covariances

@@ -10,9 +10,10 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastmix._data.checks import check_no_dates, check_option, in_memory_together, is_plain_table
+from fastmix._data.checks import check_option
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.reductions import all_finite, largest, least
+from fastmix._data.tables import check_no_dates, in_memory_together, is_plain_table
 from fastmix._distance.groups import Groups, one_group
 from fastmix._distance.ownership import Ownership
 from fastmix._distance.ragged import from_table

@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from fastmix._data.checks import as_table, check_flag, check_non_negative, check_option
+from fastmix._data.checks import check_flag, check_non_negative, check_option
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.sources import evenly_spaced
+from fastmix._data.tables import as_table
 from fastmix._distance.index import Index, accept_any
 from fastmix._distance.ownership import Ownership
 from fastmix._distance.ragged import keep, owners

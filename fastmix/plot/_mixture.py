@@ -8,7 +8,8 @@ from matplotlib.patches import Ellipse
 from matplotlib.patheffects import withStroke
 from sklearn.utils import get_tags
 
-from fastmix._data.checks import as_table, check_finite
+from fastmix._data.checks import check_finite
+from fastmix._data.tables import as_table
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import covariance_type
 from fastmix.plot import _style, _table

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastmix._data.checks import as_table, in_memory_together
+from fastmix._data.tables import as_table, in_memory_together
 from fastmix._engine.memory import Array
 from fastmix.plot import _style, _table
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._data.checks import as_table, check_integer, in_memory_together
+from fastmix._data.checks import check_integer
+from fastmix._data.tables import as_table, in_memory_together
 from fastmix._engine.memory import Array
 
 Features = int | str | Sequence[int | str]
