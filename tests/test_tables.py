@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 
 from fastmix import (
     BayesianGaussianMixture,
@@ -95,8 +96,23 @@ def test_every_kind_of_gap_is_named(call, table, clean):
         lambda X: frame(X).assign(b=pd.Timestamp("2020-01-01")),
         lambda X: X.astype(int).astype("datetime64[s]"),
         lambda X: X + 1j,
+        lambda X: frame(X).assign(b=pd.Categorical([pd.Timestamp("2020-01-01"), pd.NaT] * 350)),
+        lambda X: [[np.datetime64("2020-01-01"), 1.0, 2.0]] * 700,
+        lambda X: [[np.datetime64("2020-01-01")] * 3] * 700,
+        lambda X: pl.LazyFrame(X),
+        lambda X: xr.Dataset({"a": ("row", X[:, 0])}),
     ],
-    ids=["text", "date column", "dates", "complex"],
+    ids=[
+        "text",
+        "date column",
+        "dates",
+        "complex",
+        "date categories",
+        "date cells",
+        "date lists",
+        "query",
+        "data set",
+    ],
 )
 def test_what_is_not_a_number_is_refused(call, table, clean):
     with pytest.raises((TypeError, ValueError), match="X "):
@@ -146,6 +162,15 @@ def test_a_fitted_model_names_a_bad_column(model, methods, clean):
     for method in methods:
         with pytest.raises(ValueError, match=r"NaN at row 5, column 1 \('b'\)\."):
             getattr(model, method)(frame(with_gap(clean)))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("column", [0, 1])
+def test_one_bad_cell_among_many_rounded_rows_is_named(rng, value, column):
+    X = np.column_stack([rng.integers(50, size=100_000), rng.normal(size=100_000)])
+    X[17, column] = value
+    with pytest.raises(ValueError, match=f"at row 17, column {column}"):
+        GaussianMixture(2).fit(X)
 
 
 def test_masked_or_dated_targets_and_weights_are_refused(clean):

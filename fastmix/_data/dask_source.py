@@ -70,6 +70,10 @@ def _contents(names: list[Any] | None, X: Any, weights: Any, first_row: int | No
     dtype = float_dtype(read_partition(X, names).dtype)
     if weights is None:
         return _Contents(len(X), len(X), 1.0, dtype)
+    if np.ndim(weights) and len(weights) != len(X):
+        raise ValueError(
+            f"A partition has {len(X)} rows of X, but {len(weights)} of sample_weight."
+        )
     positive = checked_row_weights(weights, len(X), first_row)
     positive = positive[positive > 0]
     return _Contents(len(X), len(positive), mean_weight(positive) if len(positive) else 0.0, dtype)

@@ -3,13 +3,19 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import dask
 import dask.array
 import numpy as np
 
 from fastmix._data.checks import float_dtype
+from fastmix._data.dask_order import (
+    count_disk_shuffles,
+    depends_on_plan,
+    needs_full_plan,
+    refuse_unordered,
+)
 from fastmix._data.errors import ColumnError
 from fastmix._data.tables import as_table, is_dask, is_frame, unwrapped
 from fastmix._engine.memory import Array
@@ -23,23 +29,18 @@ def threads_per_task(n_jobs: int | None) -> int:
 def _partitions_of(values: Any) -> list[Any]:
     """A delayed value for each partition of whole rows."""
     if is_frame(values):
+        if needs_full_plan(values):
+            return values.to_delayed()
         # Full optimisation would fuse files, and results would not match the frame's partitions.
         return values.simplify().to_delayed(optimize_graph=False)
     whole_rows = values.rechunk({1: -1}) if math.prod(values.numblocks[1:]) > 1 else values
     return list(whole_rows.to_delayed(optimize_graph=False).ravel())
 
 
-def _count_shuffles(partitions: Sequence[Any]) -> int:
-    """The shuffles through disk, which order a partition's rows anew each time they run."""
-    names = (key[0] if isinstance(key, tuple) else key for key in partitions[0].dask)
-    return sum(str(name).startswith("zpartd") for name in names)
-
-
-def _refuse_shuffled(what: str = "results for each row") -> NoReturn:
-    raise ValueError(
-        "This Dask input comes from a shuffle, merge, sort or set_index, which puts the rows in a "
-        f"new order each time it is computed, so {what} would not line up with them. Call "
-        "persist() on the frame first."
+def _is_unordered(values: Any) -> bool:
+    """Whether the rows can come in another order each time."""
+    return is_dask(values) and bool(
+        depends_on_plan(values) or count_disk_shuffles(_partitions_of(values))
     )
 
 
@@ -59,16 +60,16 @@ def _in_one_graph(X: Any, companions: Sequence[Any]) -> list[Any] | None:
         if are_co_aligned(*(each.expr for each in inputs)):
             options = {"meta": X._meta, "enforce_metadata": False, "align_dataframes": False}
             partitions = _partitions_of(X.map_partitions(_as_tuple, *companions, **options))
-            if _count_shuffles(partitions) <= _count_shuffles(_partitions_of(X)):
+            if count_disk_shuffles(partitions) <= count_disk_shuffles(_partitions_of(X)):
                 return partitions
-    if any(_count_shuffles(_partitions_of(each)) for each in inputs if is_dask(each)):
-        _refuse_shuffled("weights or labels that are not columns of the same frame")
+    if any(map(_is_unordered, inputs)):
+        refuse_unordered("its weights or labels")
     return None
 
 
 def _check_order(values: Any) -> None:
-    if is_dask(values) and _count_shuffles(_partitions_of(values)):
-        _refuse_shuffled()
+    if _is_unordered(values):
+        refuse_unordered()
 
 
 def computed_in_order(X: Any) -> Any:
@@ -130,7 +131,11 @@ class DaskTable:
         self.lengths: Sequence[Any]
         self.names: list[Any] | None
         if is_frame(X):
-            self.header, self.names, example = X._meta, list(X.columns), X._meta_nonempty
+            self.header, self.names, example = X._meta, list(X.columns), X._meta_nonempty.copy()
+            # Dask's stand-ins for such values are text, so only the partitions can tell.
+            example[
+                [name for name, dtype in X.dtypes.items() if str(dtype) in ("object", "category")]
+            ] = 0.0
             self.lengths = [math.nan] * len(self.partitions)
         else:
             self.header, self.names = np.empty((0, X.shape[1])), None
@@ -139,17 +144,17 @@ class DaskTable:
         self.shape = sum(self.lengths), X.shape[1]
 
     @property
-    def is_shuffled(self) -> bool:
+    def is_unordered(self) -> bool:
         """Whether the rows can come in another order each time."""
-        return bool(_count_shuffles(self.partitions))
+        return _is_unordered(self.collection)
 
     def check_order(self) -> None:
-        if self.is_shuffled:
-            _refuse_shuffled()
+        if self.is_unordered:
+            refuse_unordered()
 
     def refused_result(self) -> Any:
         """A lazy array that raises the error of `check_order` if it is computed."""
-        return dask.array.from_delayed(dask.delayed(_refuse_shuffled)(), (math.nan,), np.int32)
+        return dask.array.from_delayed(dask.delayed(refuse_unordered)(), (math.nan,), np.int32)
 
     def known_lengths(self) -> Sequence[int]:
         if math.isnan(self.shape[0]):

@@ -42,10 +42,13 @@ def _lazy_results(estimator: Any, method: Callable[..., Any], X: Any, settings: 
     from fastmix._data.dask_table import threads_per_task
 
     table = estimator._read_table(X, reset=False, lazy=True)
-    # A snapshot: the results must not change if the estimator is fitted again meanwhile.
+    # A snapshot: the results must not change if the estimator is fitted again or edited.
     model = estimator._snapshot(n_jobs=threads_per_task(estimator.n_jobs), verbose=0)
     for name in ("feature_names_in_", "labels_"):
         vars(model).pop(name, None)
+    for name, value in vars(model).items():
+        if name.endswith("_") and isinstance(value, np.ndarray):
+            setattr(model, name, value.copy())
     by_row = {name: value for name, value in settings.items() if np.ndim(value)}
     call = functools.partial(method, **{**settings, **dict.fromkeys(by_row, 0)})
     # A trial gives the results' shapes and dtypes, and reports bad settings at once.

@@ -1,5 +1,6 @@
 """Turning the tables that callers pass into arrays, or into errors that name the cause."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ def unwrapped(X: Any) -> Any:
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(type(unwrapped(X)), "__dask_graph__")  # a frame would search its column names
+    kind = type(unwrapped(X))  # a frame itself would search its column names
+    return hasattr(kind, "__dask_graph__") and not hasattr(kind, "data_vars")
 
 
 def in_memory_together(X: Any, *companions: Any) -> list[Any]:
@@ -54,6 +56,8 @@ def in_memory_in_order(X: Any) -> Any:
 
 def _is_temporal(dtype: Any) -> bool:
     """Whether a NumPy, pandas or Polars dtype holds dates or durations."""
+    if getattr(dtype, "name", None) == "category":
+        dtype = dtype.categories.dtype
     is_polars = hasattr(dtype, "is_temporal")
     return dtype.is_temporal() if is_polars else getattr(dtype, "kind", None) in ("m", "M")
 
@@ -62,7 +66,11 @@ def check_no_dates(X: Any, name: str) -> None:
     """Refuse dates and durations: as numbers they have no stated unit, and NaT is -9.2e18."""
     problem = "dates or durations. Convert them to numbers first."
     if not hasattr(X, "columns"):
-        if _is_temporal(getattr(X, "dtype", None)):
+        dtype = getattr(X, "dtype", None)
+        cells = (
+            set(map(type, X.flat)) if isinstance(X, np.ndarray) and X.dtype.kind == "O" else set()
+        )
+        if _is_temporal(dtype) or cells & {np.datetime64, np.timedelta64}:
             raise ValueError(f"{name} holds {problem}")
         return
     for column, dtype in enumerate(getattr(X, "dtypes", ())):
@@ -99,7 +107,14 @@ def as_table(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
     """
     if is_plain_table(X):
         return X
+    if hasattr(type(X), "data_vars") or hasattr(type(X), "collect"):
+        step = "collect()" if hasattr(type(X), "collect") else "to_dataarray()"
+        raise TypeError(f"{name} is a {type(X).__name__}, not a table. Call its {step} first.")
     X = nan_where_masked(in_memory_in_order(X))
+    if isinstance(X, list | tuple):
+        with contextlib.suppress(ValueError):  # rows of unequal lengths are reported below
+            X = np.asarray(X)
+            X = X.astype(float, copy=False) if X.dtype.kind == "f" else X
     if not is_frame(X):  # pandas shows dates by giving no plain array, and its dtypes are slow
         check_no_dates(X, name)
     # Plain numeric frames. Sparse ones would become dense, so they go the long way if wanted.

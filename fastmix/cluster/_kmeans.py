@@ -215,7 +215,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.cluster_centers_[:, columns] = best.centres
         if best.labels is not None and source.n_rows == table.shape[0]:
             self.labels_ = best.labels
-        elif is_dask(X) and table.is_shuffled:
+        elif is_dask(X) and table.is_unordered:
             self.labels_ = table.refused_result()
         else:  # rows without weight took no part, and Dask keeps no labels
             self.labels_ = self.predict(X)
@@ -256,7 +256,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
         """`fit`, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        self.fit(X, sample_weight=sample_weight)
+        return self.predict(X) if is_dask(X) else self.labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
         """`fit`, then `transform` on the same rows."""

@@ -14,7 +14,6 @@ from fastmix.mixture._grids import MOST_VALUES, grid_steps, sorted_spacings, tal
 
 _PROFILE_ROWS = 2048
 _MANY_VALUES = 30
-_COMPLETE_ROWS_PER_COLUMN = 20  # fewer cannot stand for a table with gaps
 _FLAT = 1e-10  # the variance of a unit combination of standardised columns
 FLAT_LOCALLY = 1e-6  # of a column's squared scale, left over by the others
 _LARGEST = 1e100  # as a scale, or in scales, so that its square is finite
@@ -97,12 +96,14 @@ def _with_relations(source: RowSource, preview: RowBlock, columns: Columns) -> C
             return columns
     cost = (_CYCLES_PER_CELL + source.n_features) * source.n_features
     totals = source.reduce(products, operator.add, cost)
+    if np.isnan(totals).any():
+        source.check_finite()
     if (covariance := _scaled_covariance(totals)) is None:
         return columns
-    columns = columns._replace(is_dependent=_dependent_columns(covariance, source.n_jobs))
-    if source.has_gaps and totals[-1, 0] < _COMPLETE_ROWS_PER_COLUMN * source.n_features:
-        return columns
-    return columns._replace(covariance=covariance * columns.scales * columns.scales[:, None])
+    return columns._replace(
+        is_dependent=_dependent_columns(covariance, source.n_jobs),
+        covariance=covariance * columns.scales * columns.scales[:, None],
+    )
 
 
 def _scales(values: Array) -> tuple[Array, Array]:
@@ -122,7 +123,7 @@ def profile_columns(source: RowSource, *, find_relations: bool) -> Columns:
     steps, variances = np.zeros(n_features), np.zeros(n_features)
     if len(few := np.flatnonzero(n_spacings < MOST_VALUES)):
         tally = tally_columns(source, few)
-        if np.isinf(tally.values).any():
+        if np.isinf(tally.values).any() or not tally.sizes().all():
             source.check_finite()
         own_scales, n_spacings[few] = _scales(tally.values)
         is_cut_short = tally.sizes() > MOST_VALUES

@@ -16,6 +16,7 @@ from fastmix.mixture._collapse import collapses
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._outliers import find_outliers
 
+SPIKE_REMEDY = "Model those rows apart, drop such a column, or set reg_covar to a real variance"
 _LISTED = 8
 
 
@@ -45,16 +46,17 @@ def too_little_weight(source: RowSource) -> list[str]:
     ]
 
 
-def listing(noun: str, numbers: Array, names: Any = None) -> str:
-    """The noun and the first few numbers, or their names."""
+def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -> str:
+    """The noun and the first few numbers, or their names, and how many more there are."""
     labels = [str(i) if names is None else repr(names[i]) for i in numbers[:_LISTED]]
-    more = f" and {len(numbers) - _LISTED} more" if len(numbers) > _LISTED else ""
+    n_more = len(numbers) - len(labels) + n_unlisted
+    more = f" and {n_more} more" if n_more else ""
     return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(labels)}{more}"
 
 
 def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
     """A sentence for each kind of degeneracy, and one on what would help."""
-    collapsed, findings = collapses(problem, mixture), []
+    collapsed, findings = collapses(problem, mixture, reads_rows=True), []
 
     def report(components: Array, fault: str, remedy: str) -> None:
         if len(components):
@@ -74,7 +76,7 @@ def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
         report(
             np.flatnonzero(mask.any(axis=1)),
             f"{fault} {listing('column', np.flatnonzero(mask.any(axis=0)), names)}",
-            "Model those rows apart, drop such a column, or set reg_covar to a real variance",
+            SPIKE_REMEDY,
         )
     report(
         np.flatnonzero(problem.is_starved(mixture.moments)),
@@ -82,7 +84,8 @@ def degeneracies(problem: Problem, mixture: Mixture, names: Any) -> list[str]:
         "Lower n_components: X may have fewer clusters or distinct rows",
     )
     if outliers := find_outliers(problem, mixture):
-        rows = listing("row", np.unique(np.concatenate([each.rows for each in outliers])))
+        numbers = np.unique(np.concatenate([each.rows for each in outliers]))
+        rows = listing("row", numbers, None, max(each.n_unlisted for each in outliers))
         columns = listing("column", np.unique([each.column for each in outliers]), names)
         hosts = listing("component", np.unique([each.component for each in outliers]))
         findings.append(

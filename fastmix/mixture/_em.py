@@ -6,11 +6,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fastmix._data.reductions import any_of
-from fastmix._data.sources import RowSource
+from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.estimation import estimate
-from fastmix._gaussian.evaluation import log_of
+from fastmix._gaussian.evaluation import evaluate, log_of
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan, careful_plan, choose_plan, fastest_plan, gappy_plan
@@ -32,6 +32,12 @@ class Mixture(NamedTuple):
     gaussians: Gaussians
     plan: Plan
     moments: Moments  # that it was made from, with each mass as a share of the total
+
+    def labels(self, block: RowBlock, n_jobs: int | None) -> Array:
+        """The most probable component of each of the block's rows."""
+        settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}
+        found = evaluate(block.X, self.gaussians, self.log_weights, n_jobs, labels=True, **settings)
+        return found.labels
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from fastmix._kernels.tally import GROUP, SLOT_BITS, Tables, tally_values
 
 MOST_VALUES = 1024  # a column with more counts as continuous
 _SORTED_ROWS = 2048  # these few need no kernel, which a first fit would have to compile
+_COMPUTED = 1e-13  # the relative noise of computed values, such as an end less a start
 _OFF_GRID = 0.02  # of a step: float32 and decimal steps are not exact
 _ON_GRID_SHARE = 0.9
 _SMALL_SPACINGS = 64  # large multiples of a step cannot be told from their neighbours
@@ -33,10 +34,16 @@ class Tally(NamedTuple):
     def sizes(self) -> Array:
         return np.count_nonzero(self.values == self.values, axis=1)
 
+    def offsets(self) -> Array:
+        """The values less their mean."""
+        rises = self.values - self.values[:, :1]
+        return (
+            rises
+            - np.nansum(self.masses * rises, axis=1)[:, None] / self.masses.sum(axis=1)[:, None]
+        )
+
     def variances(self) -> Array:
-        offsets = np.nan_to_num(self.values - self.values[:, :1])
-        shares = self.masses / self.masses.sum(axis=1, keepdims=True)
-        return (shares * (offsets - (shares * offsets).sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
+        return np.nansum(self.masses * self.offsets() ** 2, axis=1) / self.masses.sum(axis=1)
 
 
 def _tally_of(values: Array, masses: Array) -> Tally:
@@ -84,7 +91,10 @@ def tally_columns(source: RowSource, columns: Array) -> Tally:
 def _spacings(values: Array) -> Array:
     """The differences between each row's sorted values, with NaN for those due to rounding."""
     spacings = np.diff(values, axis=-1, append=np.nan)
-    spacings[~(spacings > 4 * np.finfo(np.float64).eps * np.abs(values))] = np.nan
+    sizes = np.abs(values)
+    ranges = np.fmax.reduce(values, axis=-1, keepdims=True) - values[..., :1]
+    noise = np.maximum(4 * np.finfo(np.float64).eps * sizes, _COMPUTED * np.minimum(sizes, ranges))
+    spacings[~(spacings > noise)] = np.nan
     return spacings
 
 
@@ -119,12 +129,13 @@ def grid_steps(tally: Tally) -> Array:
     One fill value, such as the mean, lies at an end of the smallest spacing. Several are rare.
     """
     (values, masses), sizes = tally, tally.sizes()
-    places = np.arange(values.shape[1])
-    closest = np.nan_to_num(_spacings(values), nan=np.inf).argmin(axis=1)[:, None]
-    is_fillable = (
-        (sizes[:, None] > _FEWEST_TO_OUTVOTE) & (places > 0) & (places < sizes[:, None] - 1)
-    )
+    places, is_common = np.arange(values.shape[1]), _is_common(masses)
+    spacings = np.nan_to_num(_spacings(values), nan=np.inf)
+    closest, least = spacings.argmin(axis=1)[:, None], spacings.min(axis=1)[:, None]
+    is_inner = (places > 0) & (places < sizes[:, None] - 1)
+    is_fillable = is_inner & ((sizes[:, None] > _FEWEST_TO_OUTVOTE) | ~is_common)
     subsets = [~(is_fillable & (places == closest + end)) for end in (0, 1)]
-    steps = _exact_steps(values, np.stack([masses > 0, *subsets, _is_common(masses)]))
+    is_mean = is_inner & (np.abs(tally.offsets()) < _OFF_GRID * least)
+    steps = _exact_steps(values, np.stack([masses > 0, *subsets, is_common & ~is_mean]))
     found = steps[:3].max(axis=0)
     return np.where(found > 0, found, steps[3]) * (sizes <= MOST_VALUES)

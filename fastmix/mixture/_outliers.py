@@ -7,14 +7,15 @@ import numpy as np
 
 from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
-from fastmix._gaussian.evaluation import evaluate
+from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.layout import cycles_per_row
 from fastmix.mixture._collapse import WELL_FILLED, profile_of
 from fastmix.mixture._em import Mixture, Problem
 
 _SEVERALFOLD = 4
 _MOST_ROWS, _MOST_SHARE = 100, 0.05  # of a component, that can be its outliers
-_DETACHED = 2  # times as far out as the next row. A heavy tail has no such gap
+_LISTED_COPIES = 8
+_DETACHED = 2  # times as far out as the next row, at the least
 _FAR = 8  # deviations of the other rows, which few rows do not reach by chance
 _PREVIEW_ROWS, _FEWEST_PREVIEWED = 2048, 20
 # Of a Gaussian's rows 48% lie beyond half its variance, and 16% if that is four times too wide.
@@ -26,6 +27,7 @@ class Outliers(NamedTuple):
     component: int
     column: int
     rows: Array  # their numbers in the caller's data
+    n_unlisted: int  # further rows, with the same value as some of those
 
 
 class _Tail(NamedTuple):
@@ -34,29 +36,36 @@ class _Tail(NamedTuple):
     totals: Array  # of the weights, and of the weighted offsets and their squares
     offsets: Array  # each column's largest by size
     weights: Array
-    rows: Array
+    positions: Array
+    counts: Array  # of the rows that each entry stands for
 
 
 def _farthest(tail: _Tail) -> _Tail:
-    """Cut the tail down to one row more than can be outliers, the farthest first."""
-    sizes, count = -np.abs(tail.offsets), min(_MOST_ROWS + 1, len(tail.offsets))
-    kept = sizes.argpartition(count - 1, axis=0)[:count]
-    kept = np.take_along_axis(kept, np.take_along_axis(sizes, kept, 0).argsort(axis=0), 0)
-    return _Tail(tail.totals, *(np.take_along_axis(part, kept, 0) for part in tail[1:]))
+    """Cut the tail down to one entry more than can be outliers, the farthest first.
 
-
-def _labels(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
-    settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}
-    return evaluate(
-        block.X, mixture.gaussians, mixture.log_weights, n_jobs, labels=True, **settings
-    ).labels
+    Of the copies of the farthest value, as of a fill value, one entry stands for all but a few.
+    """
+    totals, offsets, weights, positions, counts = tail
+    columns = np.arange(offsets.shape[1])
+    is_copy = offsets == offsets[np.abs(offsets).argmax(axis=0), columns]
+    if is_copy.sum(axis=0).max() > _LISTED_COPIES:
+        ranks = is_copy.cumsum(axis=0) * is_copy
+        is_spare, kept = ranks > _LISTED_COPIES, ((ranks == _LISTED_COPIES).argmax(axis=0), columns)
+        spare = [(part * is_spare).sum(axis=0) for part in (weights, counts)]
+        offsets, weights, counts = (part * ~is_spare for part in (offsets, weights, counts))
+        weights[kept] += spare[0]
+        counts[kept] += spare[1]
+    sizes, count = -np.abs(offsets), min(_MOST_ROWS + 1, len(offsets))
+    order = sizes.argpartition(count - 1, axis=0)[:count]
+    order = order[sizes[order, columns].argsort(axis=0), columns]
+    return _Tail(totals, *(part[order, columns] for part in (offsets, weights, positions, counts)))
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _tails(
     mixture: Mixture, is_suspect: Array, n_jobs: int | None, block: RowBlock
 ) -> dict[int, _Tail]:
-    labels, tails = _labels(mixture, n_jobs, block), {}
+    labels, tails = mixture.labels(block, n_jobs), {}
     for c in np.flatnonzero(is_suspect.any(axis=1)).tolist():
         if len(members := np.flatnonzero(labels == c)):
             offsets = block.X[members][:, is_suspect[c]] - mixture.gaussians.means[c, is_suspect[c]]
@@ -64,8 +73,10 @@ def _tails(
             weights = block.all_weights()[members, None] * is_known
             offsets[~is_known] = 0
             totals = np.array([(weights * offsets**power).sum(axis=0) for power in range(3)])
-            rows = np.broadcast_to(block.numbers_at(members)[:, None], offsets.shape)
-            tails[c] = _farthest(_Tail(totals, offsets, weights, rows))
+            positions = np.broadcast_to(block.start + members[:, None], offsets.shape)
+            tails[c] = _farthest(
+                _Tail(totals, offsets, weights, positions, is_known.astype(np.int64))
+            )
     return tails
 
 
@@ -80,16 +91,18 @@ def _merge_tails(a: dict[int, _Tail], b: dict[int, _Tail]) -> dict[int, _Tail]:
 @np.errstate(all="ignore")
 def _count_outliers(tail: _Tail, least_variances: Array) -> Array:
     """For each column, how many of the farthest rows stand apart and make most of its variance."""
-    (totals, offsets, weights, _), powers = tail, np.arange(3)[:, None, None]
+    (totals, offsets, weights, *_), powers = tail, np.arange(3)[:, None, None]
     mass, sums, squares = totals[:, None] - (weights * offsets**powers).cumsum(axis=1)[:, :-1]
     means = sums / mass
     variances = np.fmax(squares / mass - means**2, 0) + least_variances
     whole = totals[2] / totals[0] - (totals[1] / totals[0]) ** 2 + least_variances
     last_out, first_in = np.abs(offsets[:-1] - means), np.abs(offsets[1:] - means)
     is_few = mass >= (1 - _MOST_SHARE) * totals[0]
-    is_few[:1] = mass[:1] > totals[0] / 2
-    holds = is_few & (whole >= _SEVERALFOLD * variances) & (last_out >= _DETACHED * first_in)
-    holds &= last_out**2 >= _FAR**2 * variances
+    is_few |= (offsets[:-1] == offsets[:1]) & (mass > totals[0] / 2)  # copies of one value
+    deviations = np.sqrt(variances)
+    holds = is_few & (whole >= _SEVERALFOLD * variances) & (last_out >= _FAR * deviations)
+    # The heavier the tail of the rest, the wider the gap that sets rows apart from it.
+    holds &= last_out >= _DETACHED * first_in * np.maximum(first_in / (_FAR * deviations), 1)
     # If the rest is one value, these rows are all the spread that there is, as for a rare flag.
     holds &= first_in**2 > least_variances
     return (holds * np.arange(1, len(offsets))[:, None]).max(axis=0, initial=0)
@@ -102,14 +115,27 @@ def _suspects(problem: Problem, mixture: Mixture) -> Array:
     if problem.source.n_rows <= _PREVIEW_ROWS:
         return np.ones(means.shape, bool)
     rows = problem.source.preview(_PREVIEW_ROWS)
-    labels = _labels(mixture, problem.source.sample_n_jobs, rows)
+    labels = mixture.labels(rows, problem.source.sample_n_jobs)
     n_rows, reach = np.bincount(labels, minlength=len(means))[:, None], np.sqrt(variances / 2)
-    is_beyond = ((means + reach).take(labels, 0) < rows.X) | (
-        (means - reach).take(labels, 0) > rows.X
-    )
+    is_beyond = np.abs(rows.X - means.take(labels, 0)) > reach.take(labels, 0)
     cells = labels[:, None] * means.shape[1] + np.arange(means.shape[1])
     n_beyond = np.bincount(cells.ravel(), is_beyond.ravel(), means.size).reshape(means.shape)
     return (n_beyond < _USUAL_SHARE * n_rows) | (n_rows < _FEWEST_PREVIEWED)
+
+
+def _are_explained(problem: Problem, mixture: Mixture, c: int, column: int, X: Array) -> bool:
+    """Whether component c's slopes on flags and other categories predict these rows' offsets."""
+    (kind, means, covariances, _), columns = mixture.gaussians, profile_of(problem)
+    others = np.flatnonzero(~(columns.has_many_values | columns.is_constant))
+    others = others[others != column]
+    if not (kind.has_matrices and len(others)):
+        return False
+    matrix, offsets = kind.as_matrices(covariances, *means.shape)[c], X - means[c]
+    with serial_blas(len(others) ** 3):
+        slopes = np.linalg.solve(matrix[np.ix_(others, others)], matrix[others, column])
+    residuals = offsets[:, column] - offsets[:, others] @ slopes
+    shares = np.abs(residuals / offsets[:, column])  # NaN where a category is missing
+    return bool(np.fmax.reduce(shares) < 1 / _SEVERALFOLD)
 
 
 def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
@@ -136,5 +162,8 @@ def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
             _count_outliers(tail, least[is_suspect[c]]),
         )
         for i in np.flatnonzero(counts):
-            found.append(Outliers(c, int(features[i]), np.sort(tail.rows[: counts[i], i])))
+            rows = source.rows_at(np.sort(tail.positions[: counts[i], i]))
+            if not _are_explained(problem, hosts, c, features[i], rows.X):
+                n_unlisted = int(tail.counts[: counts[i], i].sum()) - rows.n_rows
+                found.append(Outliers(c, int(features[i]), rows.row_numbers, n_unlisted))
     return found

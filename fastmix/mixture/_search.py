@@ -13,9 +13,9 @@ from fastmix._data.progress import progress
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
-from fastmix.mixture._collapse import has_collapsed, profile_of
+from fastmix.mixture._collapse import Collapses, collapses, profile_of
 from fastmix.mixture._criteria import CRITERIA, rounding_penalty, weigh_evidence
-from fastmix.mixture._diagnosis import too_little_weight, warn_of
+from fastmix.mixture._diagnosis import SPIKE_REMEDY, listing, too_little_weight, warn_of
 from fastmix.mixture._em import Problem
 from fastmix.mixture._fitting import check_two_rows
 from fastmix.mixture._gaussian_mixture import GaussianMixture
@@ -128,12 +128,14 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         check_two_rows(source)
         check_no_empty_column(source)
         grid, columns = self._grid(source), profile_table(source, find_relations=True)
-        rows, best = [], None
+        rows, spikes, best = [], [], None
         with progress(self.verbose, "Search", "models", len(grid)) as advance:
             for size, name in grid:
                 model = self._model(size, name)
                 problem, run = model._fit_source(source, columns)
-                rows.append(_describe(model, problem, run))
+                collapsed = collapses(problem, run.mixture, reads_rows=True)
+                rows.append(_describe(model, problem, run, collapsed))
+                spikes.append(collapsed.on_one_value.any(axis=0))
                 rank = _rank(rows[-1], self.criterion)
                 if best is None or rank < best[0]:
                     best = rank, len(rows) - 1, model, problem, run
@@ -150,9 +152,32 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         findings = too_little_weight(source)
         if all_collapsed:
             findings.append("Every fit collapsed, so the simplest was chosen.")
+        else:
+            findings += self._sizes_ruled_out(np.array(spikes))
         findings += self.best_estimator_._findings(problem, run, self)
         warn_of(self.best_estimator_._unconverged(), findings)
         return self
+
+    def _sizes_ruled_out(self, spikes: Array) -> list[str]:
+        """A sentence on any size that would have won, had not all its fits collapsed on a value.
+
+        `spikes` says for each fit and column whether a component sits on one value there.
+        """
+        sizes, has_spike = self.results_["n_components"], spikes.any(axis=1)
+        scores = self.results_[self.criterion] + self.results_["rounding_penalty"]
+        is_lost = has_spike & ~np.isin(sizes, sizes[~self.results_["collapsed"]])
+        is_lost &= scores < scores[self.best_index_]
+        if not is_lost.any():
+            return []
+        names = getattr(self, "feature_names_in_", None)
+        first = sizes[is_lost].min()
+        columns = listing(
+            "column", np.flatnonzero(spikes[is_lost & (sizes == first)].any(axis=0)), names
+        )
+        return [
+            f"With {first} components the score is better, but the fits collapsed on one value "
+            f"of {columns}, and could not win. {SPIKE_REMEDY}."
+        ]
 
     def _best(self) -> GaussianMixture:
         check_is_fitted(self, "best_estimator_")
@@ -200,7 +225,9 @@ def _rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return False, result[criterion] + result["rounding_penalty"]
 
 
-def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, Any]:
+def _describe(
+    model: GaussianMixture, problem: Problem, run: Run, collapsed: Collapses
+) -> dict[str, Any]:
     mixture, n_parameters = run.mixture, model._n_parameters()
     evidence = weigh_evidence(
         problem.source, mixture.gaussians, mixture.log_weights, with_doubt=True
@@ -215,6 +242,6 @@ def _describe(model: GaussianMixture, problem: Problem, run: Run) -> dict[str, A
             mixture, profile_of(problem), evidence.n_rows, problem.source.n_jobs
         ),
         "converged": run.converged,
-        "collapsed": has_collapsed(problem, mixture),
+        "collapsed": any(mask.any() for mask in collapsed),
         "n_iter": model.n_iter_,
     }

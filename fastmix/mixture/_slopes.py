@@ -18,24 +18,27 @@ from fastmix.mixture._loop import accelerated_steps, run_em
 # Of a residual variance. The rows that a component takes from the next grid value cost less.
 _LEAST_LOSS = 0.01
 _GRID_ERROR = 1 / 3  # squared steps: the most that widening costs a relation between flags
+_NEARLY_FLAT = 1e-4
 _TABLE_STEPS, _TABLE_TOL = 100, 1e-5
 
 
 def profile_table(source: RowSource, *, find_relations: bool) -> Columns:
-    """The columns' profile. Where few rows are complete, EM estimates the table's covariance."""
+    """The columns' profile. With gaps the complete rows can mislead, so EM finds its relations."""
     columns = profile_columns(source, find_relations=find_relations)
-    is_needed = (
-        find_relations and columns.steps.any() and source.n_features > 1 and not columns.is_wide
-    )
-    if not (is_needed and source.has_gaps and columns.covariance is None):
+    is_needed = columns.steps.any() or columns.is_dependent.any()
+    if not (source.has_gaps and find_relations and is_needed) or columns.is_wide:
         return columns
-    continuous = columns._replace(steps=np.zeros(source.n_features))
+    no_column = np.zeros(source.n_features, bool)
+    continuous = columns._replace(steps=1.0 * no_column, is_dependent=no_column, covariance=None)
     problem = Problem(source, FULL, Floor.automatic(continuous, FULL, source.n_jobs), is_small=True)
     start = problem.build(
         Moments(np.ones(1), columns.middles[None], np.diag(columns.scales**2)[None])
     )
     run = run_em(accelerated_steps(problem, start, _TABLE_TOL), start, _TABLE_STEPS)
-    return columns._replace(covariance=run.mixture.moments.covariances[0])
+    # A column's variance given the earlier ones, over its own. EM nears 0 only step by step.
+    _, _, (covariance,), (factor,) = run.mixture.gaussians
+    is_flat = factor.diagonal() ** -2 < _NEARLY_FLAT * covariance.diagonal()
+    return columns._replace(covariance=covariance, is_dependent=columns.is_dependent & is_flat)
 
 
 def _losses(floor: Floor, factor: Array, directions: Array, excesses: Array, steps: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from fastmix._data.checks import check_flag, check_non_negative, check_option
+from fastmix._data.checks import check_flag, check_non_negative, check_option, nan_where_masked
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import atomic, row_by_row
 from fastmix._data.sources import evenly_spaced
@@ -27,7 +27,7 @@ _VIEW_BYTES = 128  # for each array in an array of arrays
 
 
 def _as_radii(radius: Any, n_queries: int) -> Array:
-    radii = np.asarray(radius)
+    radii = np.asarray(nan_where_masked(radius))
     if radii.dtype.kind not in "fiu" or not (radii >= 0).all():
         raise ValueError(f"radius must be a non-negative number, got {radius!r}.")
     if radii.shape not in ((), (n_queries,)):

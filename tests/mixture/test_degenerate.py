@@ -145,19 +145,44 @@ def test_an_outlier_that_captures_a_tied_component_is_named():
     assert "columns 0, 1: with row 600," in message
 
 
-@pytest.mark.parametrize("n_cells", [1, 3, 40])
+@pytest.mark.parametrize("n_cells", [1, 3, 12, 150])
 @pytest.mark.parametrize("n_rows", [200, 2000])
 def test_fill_values_are_named(kind, n_rows, n_cells):
-    def holds(seed):
+    for seed in range(6):
         rows, _ = blobs([[0, 0], [100, 0], [0, 100]], n_rows, seed, 10)
         rows[17 : 17 + n_cells, 1] = -9999
-        message = " ".join(warnings_of(model := unfitted(3, kind, seed), rows))
-        has_own_component = model.weights_[model.predict(rows[17:18])[0]] * len(rows) < n_cells + 1
-        return re.search(r"with rows? 17\b|one value of column 1", message) or (
-            has_own_component and n_cells == 40
-        )
+        (message,) = warnings_of(unfitted(3, kind, seed), rows)
+        assert re.search(r"column 1: with rows? 17\b|one value of column 1", message)
 
-    assert_nearly_always(holds)
+
+def test_every_copy_of_a_fill_value_is_counted(rng, small_blocks):
+    rows = rng.normal(size=(3000, 1))
+    rows[::10] = -9999
+    (message,) = warnings_of(unfitted(1), rows)
+    assert "with rows 0, 10, 20, 30, 40, 50, 60, 70 and 292 more," in message
+
+
+def test_rows_that_a_flag_explains_and_rare_amounts_are_no_outliers(rng):
+    flag = rng.random(5000) < 0.01
+    assert not warnings_of(unfitted(1), np.column_stack([flag, 100 * flag + rng.normal(size=5000)]))
+    assert not warnings_of(unfitted(1), (flag * rng.lognormal(5, 1, 5000))[:, None])
+
+
+def test_a_low_count_is_no_collapse(rng):
+    counts = np.append(rng.poisson(0.15, 1000), rng.poisson(50, 2000))[:, None]
+    search = GaussianMixtureSearch(range(1, 5), random_state=0)
+    assert not warnings_of(search, counts)
+    assert search.best_params_["n_components"] == 2
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6])
+def test_a_search_says_that_the_zeros_of_an_amount_ruled_out_better_fits(rng, share):
+    amounts = np.where(rng.random(3000) < share, 0, 5 + rng.normal(size=3000)).round(3)[:, None]
+    search = GaussianMixtureSearch(range(1, 5), random_state=0)
+    messages = " ".join(warnings_of(search, amounts))
+    assert "one value of column 0, and could not win" in messages
+    assert not warnings_of(search.set_params(reg_covar=0.01), amounts)
+    assert search.best_params_["n_components"] == 2
 
 
 @pytest.mark.parametrize("n_rows", [50, 3000])
@@ -186,12 +211,14 @@ def test_an_ordinary_fit_does_not_search_all_the_rows_for_outliers(kind, monkeyp
 
 
 @pytest.mark.parametrize("decimals", [3, 15])
-def test_a_component_on_the_zeros_of_an_amount_is_named(rng, decimals):
+@pytest.mark.parametrize("estimator", [GaussianMixture, BayesianGaussianMixture])
+def test_a_component_on_the_zeros_of_an_amount_is_named(rng, decimals, estimator):
     amounts = np.where(rng.random(2000) < 0.6, 0, 5 + rng.normal(size=2000)).round(decimals)
-    (message,) = warnings_of(model := unfitted(2), pd.DataFrame({"paid": amounts}))
+    model = estimator(n_components=2, random_state=0)
+    (message,) = warnings_of(model, pd.DataFrame({"paid": amounts}))
     zeros = model.means_.argmin()
     assert f"Component {zeros}: collapsed on one value of column 'paid'" in message
-    assert_allclose(model.weights_[zeros], np.mean(amounts == 0))
+    assert_allclose(model.weights_[zeros], np.mean(amounts == 0), atol=0.002)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -238,5 +265,5 @@ def test_each_class_of_problem_has_one_warning(rng):
         unfitted(4, max_iter=2, means_init=rows[[0, 1, 500, 700]]).fit(rows)
     assert [each.category for each in caught] == [ConvergenceWarning, DegenerateFitWarning]
     unconverged, degenerate = (str(each.message) for each in caught)
-    assert "max_iter" in unconverged and "with row 700" in degenerate
+    assert "max_iter" in unconverged and "Component 3: too few rows" in degenerate
     assert "columns 0, 1, 2, 3, 4, 5, 6, 7 and 4 more" in degenerate

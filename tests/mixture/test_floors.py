@@ -127,6 +127,31 @@ def test_slopes_are_kept_with_missing_cells(rng, gaps):
     assert_allclose(model.impute([[1] + [np.nan] * 7])[0, 1], 100, atol=1)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_flag_that_is_set_only_in_rows_with_gaps_keeps_its_limit(seed):
+    rng = np.random.default_rng(seed)
+    labels, flag, noise = (
+        rng.integers(2, size=3000),
+        rng.random(3000) < 0.02,
+        rng.normal(size=(2, 3000)),
+    )
+    X = np.column_stack([6 * labels + noise[0], flag, np.where(flag, np.nan, noise[1])])
+    model = fit(X, 2, missing="marginalize")
+    assert adjusted_rand_score(labels, model.predict(X)) > 0.97 and variances_of(model).min() > 0.01
+
+
+def test_columns_that_agree_only_in_the_complete_rows_are_not_redundant(rng):
+    (first, second), has_changed = rng.integers(1, 6, (2, 3000)), rng.random(3000) < 0.5
+    X = np.column_stack(
+        [
+            first,
+            np.where(has_changed, second, first),
+            np.where(has_changed, np.nan, rng.normal(size=3000)),
+        ]
+    )
+    assert not len(fit(X, missing="marginalize").redundant_features_)
+
+
 def test_a_stream_and_its_pickle_keep_the_slope(rng):
     model = GaussianMixture(random_state=0)
     for chunk in np.array_split(flag_and_effect(rng, 0.05), 10):
@@ -176,11 +201,12 @@ def test_the_rounding_is_a_limit_and_not_an_addition(rng, kind):
     assert_allclose(variances_of(fit(X, 1, kind))[0], X.var(axis=0), rtol=1e-6)
 
 
-def limit_of(values, **arguments):
-    """The floor under a column, as the variance of a component that is given its first value."""
-    X = np.column_stack([values, 100.0 * (values == values.min()) + np.sin(range(len(values)))])
-    means = [X[values == values.min()].mean(axis=0), X[values > values.min()].mean(axis=0)]
-    model = GaussianMixture(2, covariance_type="diag", means_init=means).fit(X, **arguments)
+def limit_of(values):
+    """The floor under a column, as the variance of a component that is given its lowest value."""
+    is_lowest = values < values.min() + 1e-9
+    X = np.column_stack([values, 100.0 * is_lowest + np.sin(range(len(values)))])
+    means = [X[is_lowest].mean(axis=0), X[~is_lowest].mean(axis=0)]
+    model = GaussianMixture(2, covariance_type="diag", means_init=means).fit(X)
     return model.covariances_[0, 0]
 
 
@@ -199,6 +225,17 @@ def test_a_grid_survives_filled_cells(rng, fill, n_rows, dtype):
     cells = FILLS[fill](rng, ratings)
     ratings[: len(cells)] = cells
     assert_allclose(limit_of(ratings.astype(dtype).astype(float)), 1 / 12, rtol=1e-6)
+
+
+def test_grids_of_few_levels_and_of_computed_values(rng):
+    levels, starts = rng.integers(1, 4, 2000).astype(float), rng.uniform(0, 100, 2000).round(1)
+    flags = levels.clip(1, 2) - 1
+    for values in (
+        np.append(levels, 2.02),
+        np.append(flags, [flags.mean()] * 300),
+        (starts + levels) - starts,
+    ):
+        assert_allclose(limit_of(values), 1 / 12, rtol=1e-6)
 
 
 @pytest.mark.parametrize("blocks", ["one", "small"])

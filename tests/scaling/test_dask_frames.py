@@ -47,6 +47,7 @@ def test_what_cannot_line_up_with_shuffled_rows_is_refused(frame, shuffled):
     for call in (
         lambda: model.predict(X),
         model.labels_.compute,
+        lambda: KMeans(2).fit_predict(X),
         lambda: kernels.pairwise_distances(X),
         lambda: KMeans(2).fit(X, sample_weight=frame.w.to_numpy()),
         lambda: KMeans(2).fit(frame[["x"]], sample_weight=shuffled.w),
@@ -56,6 +57,50 @@ def test_what_cannot_line_up_with_shuffled_rows_is_refused(frame, shuffled):
             call()
     kept = shuffled.persist()
     assert adjusted_rand_score(kept.w.compute(), model.predict(kept[["x"]]).compute()) == 1
+
+
+PLANNED = {
+    "sample": lambda table: table.sample(frac=0.5, random_state=0),
+    "split": lambda table: table.random_split([0.8, 0.2], random_state=0)[0],
+    "distinct": lambda table: table.drop_duplicates(),
+    "sort": lambda table: table.sort_values("key", shuffle_method="tasks"),
+    "broadcast": lambda table: table.merge(dd.from_pandas(KEYS, 4), on="key", broadcast=True),
+}
+
+
+@pytest.mark.parametrize("step", PLANNED)
+def test_steps_that_depend_on_how_files_are_fused(frame, tmp_path, step):
+    wide = frame.assign(**dict.fromkeys("abcdefg", frame.x))
+    dd.from_pandas(wide, npartitions=8).to_parquet(tmp_path / "table")
+    table = PLANNED[step](dd.read_parquet(tmp_path / "table", columns=["x", "key", "w"]))
+    X = table[["x"]]
+    model = KMeans(1).fit(X)
+    assert_allclose(model.cluster_centers_, X.compute().x.mean())
+    assert_allclose(model.fit(X, sample_weight=table.w).cluster_centers_, 100, atol=0.2)
+    for call, expected in [
+        (lambda: model.transform(X).compute(), lambda: model.transform(X.compute())),
+        (
+            lambda: KMeans(1).fit(X, None, table.w.values).cluster_centers_,
+            lambda: model.cluster_centers_,
+        ),
+    ]:
+        if step in ("sample", "split"):
+            assert_allclose(call(), expected())
+        else:
+            with pytest.raises(ValueError, match="persist"):
+                call()
+
+
+def test_numbers_as_categories_or_objects(frame):
+    lazy = dd.from_pandas(frame, npartitions=3).astype({"key": "category", "w": object})
+    assert_allclose(KMeans(1).fit(lazy).cluster_centers_[0], frame.mean())
+
+
+def test_editing_a_model_leaves_its_lazy_results(frame):
+    model = KMeans(2).fit(frame)
+    labels = model.predict(dd.from_pandas(frame, npartitions=3))
+    model.cluster_centers_[:] = 0
+    assert_array_equal(labels.compute(), model.labels_)
 
 
 def test_columns_are_matched_by_name(rng, tmp_path):
