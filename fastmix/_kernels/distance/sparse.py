@@ -151,15 +151,16 @@ def _two_nearest(
 def _find_nearest(
     centres: SparseCentres, X: SparseRows, packed: Any, p: int, work: Scratch, worker: int
 ) -> bool:
-    rows, overflows = work.rows[worker], False
+    rows, overflows, least_trusted = work.rows[worker], False, centres.largest_norm * _TRUSTED_SHARE
     for lane in range(PANEL):
         if lane and rows[lane] <= rows[lane - 1]:
             work.winners[worker, lane] = 0  # padding, but it is used as an index
             continue
         winners, lowest, second = _two_nearest(centres, X, rows[lane], False)
-        if smallest(lowest) < centres.largest_norm * _TRUSTED_SHARE:
-            winners, lowest, second = _two_nearest(centres, X, rows[lane], True)
         nearest = smallest(lowest)
+        if nearest < least_trusted:
+            winners, lowest, second = _two_nearest(centres, X, rows[lane], True)
+            nearest = smallest(lowest)
         winner = smallest(where(lowest <= nearest, winners, math.inf))
         runner_up = smallest(where(absolute(winners - winner) < 0.5, second, lowest))
         work.winners[worker, lane] = winner
