@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import fastmix
 from tests.neighbors.reference import assert_within, distances
+from tests.support import run_script
 
 SETTINGS = {
     "manhattan": {"metric": "manhattan"},
@@ -102,3 +103,17 @@ def test_every_spelling_of_euclidean_is_exact(settings):
     model = fastmix.NearestNeighbors(algorithm="brute", **settings).fit(X)
     assert (model.effective_metric_, model.effective_metric_params_) == ("euclidean", {})
     assert_array_equal(model.kneighbors(X[-1:], 4)[0], [[0, 1, 2, 3]])
+
+
+def test_scikit_learns_threads_leave_the_start_method_unset():
+    script = """
+        import multiprocessing
+        import numpy as np
+        from fastmix import NearestNeighbors
+
+        X = np.random.default_rng(0).normal(size=(500, 3))
+        model = NearestNeighbors(metric="chebyshev", algorithm="ball_tree", n_jobs=2).fit(X)
+        model.kneighbors(X), model.radius_neighbors(X, 0.1)
+        print(multiprocessing.get_start_method(allow_none=True))
+    """
+    assert run_script(script) == "None"
