@@ -35,11 +35,13 @@ def depends_on_plan(values: Any) -> bool:
 
 
 def count_disk_shuffles(partitions: Sequence[Any]) -> int:
+    """The number of on-disk shuffle stores in the graph of the partitions."""
     names = (key[0] if isinstance(key, tuple) else key for key in partitions[0].dask)
     return sum(str(name).startswith("zpartd") for name in names)
 
 
 def refuse_unordered(what: str = "results that refer to its rows") -> NoReturn:
+    """Raise the error for Dask input whose order of rows can change from run to run."""
     raise ValueError(
         "This Dask input comes from a step such as a shuffle, merge or sort, which can put the "
         f"rows in a new order each time, so {what} would not line up. Call persist() on the "

@@ -14,7 +14,7 @@ import numpy as np
 from fastmix._data.checks import FLOAT32, float_dtype
 from fastmix._data.conversion import as_float_rows
 from fastmix._data.dask_table import DaskTable, read_partition, threads_per_task
-from fastmix._data.dense import ArraySource, check_unweighted_rows
+from fastmix._data.dense import ArraySource, check_zero_weight_rows
 from fastmix._data.local import LocalSource
 from fastmix._data.sources import RowBlock, RowSource, joined, mean_weight
 from fastmix._data.weights import checked_row_weights
@@ -53,7 +53,7 @@ class _Partition(ArraySource):
         rows, first = read_partition(X, setting.names), setting.first_row
         weights = None if weights is None else checked_row_weights(weights, len(rows), first)
         LocalSource.__init__(self, rows, weights, setting.n_jobs, setting.has_gaps)
-        check_unweighted_rows(rows, weights, setting.has_gaps, first)
+        check_zero_weight_rows(rows, weights, setting.has_gaps, first)
         self.X = as_float_rows(self._with_weight(rows), setting.n_jobs, setting.dtype)
         self.weights = read_only(self.weights * (self.weight_unit / setting.weight_unit))
         is_all = self.n_rows == len(rows)

@@ -11,7 +11,7 @@ from fastmix._data.sources import ALL_ONES, RowBlock, RowSource, joined, rows_pe
 from fastmix._engine.memory import Array
 
 
-def check_unweighted_rows(
+def check_zero_weight_rows(
     X: Array, weights: Array | None, allow_nan: bool, first_row: int = 0
 ) -> None:
     """Check the rows of zero weight, which no pass will read."""
@@ -36,7 +36,7 @@ class ArraySource(LocalSource):
         allow_nan: bool = False,
     ) -> None:
         super().__init__(X, weights, n_jobs, allow_nan)
-        check_unweighted_rows(X, weights, allow_nan)
+        check_zero_weight_rows(X, weights, allow_nan)
         self.X = as_float_rows(self._with_weight(X), n_jobs)
         self._look_for_gaps()
 
@@ -56,7 +56,7 @@ class MappedSource(LocalSource):
         self, X: Array, weights: Array | None, n_jobs: int | None, *, allow_nan: bool = False
     ) -> None:
         super().__init__(X, weights, n_jobs, allow_nan)
-        check_unweighted_rows(X, weights, allow_nan)
+        check_zero_weight_rows(X, weights, allow_nan)
         self.table = X
         self._look_for_gaps()
 

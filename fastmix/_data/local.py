@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from fastmix._data.checks import float_dtype
-from fastmix._data.sources import ALL_ONES, RowBlock, RowSource, mean_weight, rows_per_block
+from fastmix._data.sources import (
+    ALL_ONES,
+    RowBlock,
+    RowSource,
+    mean_weight,
+    rows_per_block,
+    take_numbers,
+)
 from fastmix._engine.memory import Array, read_only
 
 
@@ -38,7 +45,7 @@ class LocalSource(RowSource):
         return X if self.n_rows == X.shape[0] else X[self.row_numbers]
 
     def _numbers_at(self, positions: Array) -> Array:
-        return RowBlock(None, ALL_ONES, self.row_numbers).numbers_at(positions)
+        return take_numbers(self.row_numbers, positions)
 
     @abstractmethod
     def block(self, rows: slice) -> RowBlock:

@@ -22,6 +22,13 @@ _PREVIEW_ROWS = 255
 GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly and have no period
 
 
+def take_numbers(row_numbers: Any, positions: Array) -> Array:
+    """`row_numbers[positions]`, where the numbers may be a range."""
+    if isinstance(row_numbers, range):
+        return row_numbers.start + positions
+    return row_numbers[positions]
+
+
 class RowBlock(NamedTuple):
     """Rows in the form that kernels read."""
 
@@ -43,8 +50,7 @@ class RowBlock(NamedTuple):
 
     def numbers_at(self, rows: Array) -> Array:
         """The row numbers of some of the rows."""
-        numbers = self.row_numbers
-        return numbers.start + rows if isinstance(numbers, range) else numbers[rows]
+        return take_numbers(self.row_numbers, rows)
 
     def at(self, rows: Array) -> "RowBlock":
         """Some of the dense rows, without their weights."""

@@ -33,6 +33,8 @@ def _canonical(matrix: Any) -> Any:
 
 
 class SparseSource(LocalSource):
+    """A sparse matrix, held as CSR."""
+
     is_sparse = is_resident = True
 
     def __init__(self, X: Any, weights: Array | None = None, n_jobs: int | None = None) -> None:

@@ -184,6 +184,7 @@ def _distinct(source: ArraySource) -> ArraySource:
 
 
 def _ranked_starts(problem: Problem, count: int, rng: np.random.RandomState) -> list[Mixture]:
+    """Starts found on a sample of the rows under the problem's own floor, the best first."""
     sample = sample_of(problem.source, sample_rows_for(count, problem.source.n_features), rng)
     sample.whole().check_finite()
     if sample.n_rows <= _FEW_ROWS and not sample.has_gaps:

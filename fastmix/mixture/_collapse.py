@@ -15,8 +15,8 @@ from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import POINT_SHARE
 
 WELL_FILLED = 10  # rows, at the least
-_PREVIEW_ROWS = 2048
-_CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
+PREVIEW_ROWS = 2048
+CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
 _NARROW = 1e-4  # of a column's squared scale: a fixed floor below it makes a spike
 _ONLY_FLOOR = 0.9  # its share of a variance
 
@@ -72,11 +72,11 @@ def _narrow_in_rows(problem: Problem, mixture: Mixture, points: Array) -> Array:
     def judged(sums: Array) -> tuple[Array, Array]:
         return sums[2] / sums[0] - (sums[1] / sums[0]) ** 2 <= points, sums[0] >= WELL_FILLED
 
-    preview, is_candidate = source.preview(_PREVIEW_ROWS), profile_of(problem).has_many_values
+    preview, is_candidate = source.preview(PREVIEW_ROWS), profile_of(problem).has_many_values
     is_narrow, is_filled = judged(_power_sums(mixture, source.sample_n_jobs, preview))
     if preview.n_rows < source.n_rows and any_of((is_narrow | ~is_filled) & is_candidate):
         summarise = functools.partial(_power_sums, mixture, source.n_jobs)
-        cost = (_CYCLES_PER_CELL + len(is_narrow)) * source.n_features
+        cost = (CYCLES_PER_CELL + len(is_narrow)) * source.n_features
         is_narrow, is_filled = judged(source.reduce(summarise, operator.add, cost))
     return is_narrow & is_filled
 

@@ -9,7 +9,7 @@ from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.layout import cycles_per_row
-from fastmix.mixture._collapse import WELL_FILLED, profile_of
+from fastmix.mixture._collapse import CYCLES_PER_CELL, PREVIEW_ROWS, WELL_FILLED, profile_of
 from fastmix.mixture._em import Mixture, Problem
 
 _SEVERALFOLD = 4
@@ -17,10 +17,9 @@ _MOST_ROWS, _MOST_SHARE = 100, 0.05  # of a component, that can be its outliers
 _LISTED_COPIES = 8
 _DETACHED = 2  # times as far out as the next row, at the least
 _FAR = 8  # deviations of the other rows, which few rows do not reach by chance
-_PREVIEW_ROWS, _FEWEST_PREVIEWED = 2048, 20
+_FEWEST_PREVIEWED = 20
 # Of a Gaussian's rows 48% lie beyond half its variance, and 16% if that is four times too wide.
 _USUAL_SHARE = 0.3
-_CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
 
 
 class Outliers(NamedTuple):
@@ -112,9 +111,9 @@ def _suspects(problem: Problem, mixture: Mixture) -> Array:
     """For each component and column, whether a preview leaves room for outliers."""
     kind, means, covariances, _ = mixture.gaussians
     variances = np.broadcast_to(kind.diagonals(covariances), means.shape)
-    if problem.source.n_rows <= _PREVIEW_ROWS:
+    if problem.source.n_rows <= PREVIEW_ROWS:
         return np.ones(means.shape, bool)
-    rows = problem.source.preview(_PREVIEW_ROWS)
+    rows = problem.source.preview(PREVIEW_ROWS)
     labels = mixture.labels(rows, problem.source.sample_n_jobs)
     n_rows, reach = np.bincount(labels, minlength=len(means))[:, None], np.sqrt(variances / 2)
     is_beyond = np.abs(rows.X - means.take(labels, 0)) > reach.take(labels, 0)
@@ -139,7 +138,10 @@ def _are_explained(problem: Problem, mixture: Mixture, c: int, column: int, X: A
 
 
 def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
-    """The rows of a component that is too small to judge them by count with their next best."""
+    """The outliers of each component in each column.
+
+    If a component is too small to judge its rows, each is judged in its next most probable one.
+    """
     source, columns = problem.source, profile_of(problem)
     is_small = mixture.moments.mass * source.n_observations < WELL_FILLED
     if is_small.all():
@@ -153,7 +155,7 @@ def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
         functools.partial(_tails, hosts, is_suspect, source.n_jobs),
         _merge_tails,
         cycles_per_row(problem.kind, mixture.plan, len(is_small))
-        + _CYCLES_PER_CELL * source.n_features,
+        + CYCLES_PER_CELL * source.n_features,
     )
     found, least = [], columns.steps**2 / 12 + problem.floor.added
     for c, tail in sorted(tails.items()):

@@ -30,7 +30,7 @@ def _by_kurtosis(standard: Array) -> Array:
     across a direction in which the data is not.
     """
     if not standard.shape[1] < min(len(standard), _MOST_WHITENED):
-        return standard  # whitened, so few rows would all be equally far apart
+        return standard  # too costly, or whitening would make the rows all equally far apart
     with serial_blas(standard.size * standard.shape[1]):
         variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
         kept = variances > _FLAT
