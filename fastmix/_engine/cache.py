@@ -16,7 +16,7 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core import caching, config, serialize
+from numba.core import caching, config, serialize, sigutils
 from numba.core.compiler import CompileResult
 
 _PACKAGE = Path(__file__).parent.parent
@@ -78,7 +78,7 @@ class KernelCache(caching.NullCache):
         return kind(self._function, self._path).get_cache_path()
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
-        types = tuple(map(str, signature))
+        types = tuple(map(str, sigutils.normalize_signature(signature)[0]))
         variant = self._function.__module__, types, codegen.magic_tuple(), config.BOUNDSCHECK
         digest = hashlib.sha256(repr(variant).encode()).hexdigest()[:24]
         return f"{self._function.__name__}.{sys.implementation.cache_tag}.{digest}.nbc"

@@ -11,10 +11,11 @@ from typing import Any
 
 from llvmlite import binding
 from numba import njit
-from numba.core import codegen, compiler, config
+from numba.core import codegen, config
 from numba.extending import overload
 
 from fastmix._engine.cache import KernelCache
+from fastmix._engine.pipeline import Compiler
 
 Compiled = Callable[..., Any]
 
@@ -22,16 +23,25 @@ Compiled = Callable[..., Any]
 class _EntryLibrary(codegen.JITCodeLibrary):
     """LLVM code that is optimised once, as a whole, and not function by function first."""
 
+    vectorises_loops, highest_level = True, 3
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        options = binding.create_pipeline_tuning_options(speed_level=int(config.OPT))
+        options = binding.create_pipeline_tuning_options(
+            speed_level=min(int(config.OPT), self.highest_level)
+        )
         # Blocks already unroll the loops that matter. More would add a second of compiling.
         options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
-        options.loop_vectorization = True
+        options.loop_vectorization = self.vectorises_loops
         builder = binding.create_pass_builder(self._codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _RoutineLibrary(_EntryLibrary):
+    # Most loops are a few turns long, and the others use blocks.
+    vectorises_loops, highest_level = False, 1
 
 
 class _LinkOnlyLibrary(_EntryLibrary):
@@ -47,7 +57,7 @@ class _LinkOnlyLibrary(_EntryLibrary):
         self._finalized = True
 
 
-class _LinkOnlyCompiler(compiler.Compiler):
+class _LinkOnlyCompiler(Compiler):
     def compile_extra(self, function: Compiled) -> Any:
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__name__)
         self.state.flags.no_compile = True
@@ -58,10 +68,12 @@ class _LinkOnlyCompiler(compiler.Compiler):
         return result._replace(entry_point=handle)
 
 
-class _EntryCompiler(compiler.Compiler):
+class _EntryCompiler(Compiler):
+    library_class = _EntryLibrary
+
     def compile_extra(self, function: Compiled) -> Any:
         """Pause the garbage collector, which would take a tenth of the time and find little."""
-        self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
         was_enabled = gc.isenabled()
         gc.disable()
@@ -70,6 +82,10 @@ class _EntryCompiler(compiler.Compiler):
         finally:
             if was_enabled:
                 gc.enable()
+
+
+class RoutineCompiler(_EntryCompiler):
+    library_class, retypes_variables = _RoutineLibrary, False
 
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -102,8 +118,15 @@ def polymorphic(function: Compiled) -> Any:
     return generic
 
 
-def entry(function: Compiled, *, cached_as: Compiled | None = None, **options: bool) -> Any:
+def refuse_without_jit(*arguments: Any) -> None:
+    raise RuntimeError(
+        "fastmix cannot run with NUMBA_DISABLE_JIT set, because its kernels use vector "
+        "instructions that exist only in compiled code. Unset it, or set it to 0."
+    )
+
+
+def entry(function: Compiled, *, cached_as: Compiled | None = None, **options: Any) -> Any:
     """A function that Python calls, compiled on first use and cached on disk."""
-    dispatcher = njit(function, pipeline_class=_EntryCompiler, **_OPTIONS, **options)
+    dispatcher = njit(function, **_OPTIONS | {"pipeline_class": _EntryCompiler} | options)
     dispatcher._cache = KernelCache(cached_as or function)
     return dispatcher

@@ -15,7 +15,7 @@ from fastmix._engine.target import CACHE_LINE, STRIP, VECTOR_BITS
 Array = NDArray[Any]
 Result = TypeVar("Result")
 
-_KEPT_AREAS, _KEPT_BYTES = 4, 16 << 20  # of scratch, for each function and thread
+_KEPT_AREAS, _KEPT_BYTES = 64, 16 << 20  # of scratch, for each function and thread
 
 
 def strip_lanes(dtype: DTypeLike) -> int:
@@ -23,11 +23,15 @@ def strip_lanes(dtype: DTypeLike) -> int:
     return STRIP * VECTOR_BITS // (8 * np.dtype(dtype).itemsize)
 
 
+def address_of(buffer: Any) -> int:
+    """The address of a writable buffer's first byte. An array's `ctypes` is slower."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+
 def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no vector load straddles two."""
     raw = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # `raw.ctypes` is slow
-    return np.ndarray(shape, dtype, raw.data, -address % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw.data, -address_of(raw.data) % CACHE_LINE)
 
 
 aligned_zeros = functools.partial(_aligned, np.zeros)

@@ -23,6 +23,7 @@ LAUNCH_CYCLES = 2e9  # it bounds the wait for Ctrl-C
 SERIAL_BLAS_PRODUCTS = 32**3  # BLAS starts no threads for this few multiply-adds
 
 _blas_limit = threading.RLock()
+_NO_LIMIT = contextlib.nullcontext()
 _holder = threading.local()  # says if this thread has set that limit, which is slow to set again
 
 
@@ -92,7 +93,7 @@ def _one_blas_thread() -> Iterator[None]:
 def serial_blas(n_products: int) -> contextlib.AbstractContextManager[None]:
     """For calls of `n_products` multiply-adds each. Threaded BLAS and LAPACK change the bits."""
     if n_products <= SERIAL_BLAS_PRODUCTS or getattr(_holder, "is_inside", False):
-        return contextlib.nullcontext()
+        return _NO_LIMIT
     return _one_blas_thread()
 
 

@@ -21,6 +21,7 @@ from fastmix._engine.simd.block import (
     transposed,
 )
 from fastmix._engine.target import CACHE_LINE, VECTOR_BITS
+from fastmix._engine.view import ViewType, data_and_shape
 
 
 class Place:
@@ -29,10 +30,14 @@ class Place:
     def __init__(self, code: Emitter, array_type: Any, array: Any, index: list[Any]) -> None:
         if array_type.layout != "C" or len(index) != array_type.ndim:
             raise TypeError(f"Need a C-contiguous array and a full index, got {array_type}")
-        fields = code.context.make_array(array_type)(code.context, code.builder, array)
-        self.code, self.index, self.data = code, index, fields.data
+        if isinstance(array_type, ViewType):
+            self.data, self.shape = data_and_shape(code.builder, array)
+        else:
+            model = code.context.data_model_manager[array_type]
+            self.data = model.get(code.builder, array, "data")
+            self.shape = cgutils.unpack_tuple(code.builder, model.get(code.builder, array, "shape"))
+        self.code, self.index = code, index
         self.element = code.context.get_data_type(array_type.dtype)
-        self.shape = cgutils.unpack_tuple(code.builder, fields.shape)
         flat = index[0]
         for extent, position in zip(self.shape[1:], index[1:], strict=True):
             flat = code.builder.add(code.builder.mul(flat, extent), position)
@@ -192,10 +197,8 @@ def load_narrow_rows(matrix: Any, first: Any, n_columns: Any, n_lanes: Any) -> A
     block = BlockType(matrix.dtype, n_columns.literal_value, n_lanes.literal_value)
 
     def emit(code: Emitter, values: Any, start: Any, *_: Any) -> Any:
-        place, n_cells = (
-            Place(code, matrix, values, [start, start.type(0)]),
-            block.rows * block.lanes,
-        )
+        place = Place(code, matrix, values, [start, start.type(0)])
+        n_cells = block.rows * block.lanes
         cells = place.read_rows(block.lanes, block.rows)
         columns = [code.shuffle(range(i, n_cells, block.rows), cells) for i in range(block.rows)]
         return from_rows(code, columns)
