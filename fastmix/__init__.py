@@ -1,6 +1,7 @@
 """Fast Gaussian mixtures, k-means and nearest neighbours with scikit-learn's interface."""
 
 from fastmix import datasets, kernels
+from fastmix._many import fit_many
 from fastmix.cluster import KMeans, kmeans_plusplus
 from fastmix.mixture import (
     BayesianGaussianMixture,
@@ -28,6 +29,7 @@ __all__ = [
     "KNeighborsTransformer",
     "NearestNeighbors",
     "datasets",
+    "fit_many",
     "kernels",
     "kmeans_plusplus",
     "kneighbors_graph",

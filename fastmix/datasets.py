@@ -19,17 +19,17 @@ from fastmix._data.checks import (
     FLOAT32,
     FLOAT64,
     as_parameter,
-    as_random_state,
     check_integer,
     check_output_size,
 )
 from fastmix._data.npy import check_disk_space, npy_file
+from fastmix._data.randomness import as_random_state
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs, serial_blas, thread_count
 from fastmix._gaussian import covariance
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.parameters import as_mixing_weights, checked_factors
-from fastmix.mixture._sampling import Sampler
+from fastmix.mixture._distribution import Sampler
 
 __all__ = ["SyntheticMixture", "make_mixture"]
 

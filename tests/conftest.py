@@ -31,7 +31,7 @@ def kind(request):
 def planning(request, monkeypatch):
     """Small jobs skip the fast arithmetic plans, which tests must reach with few rows too."""
     if request.param == "fast at any size":
-        monkeypatch.setattr("fastmix._gaussian.layout.PLANNING_CYCLES", 0)
+        monkeypatch.setattr("fastmix._gaussian.plan.PLANNING_CYCLES", 0)
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path, monkeypatch):
 
     path = tmp_path / "rows.npy"
     old = np.array(make_mixture(10, 2, 2, path=path).X)
-    monkeypatch.setattr("fastmix.mixture._sampling.Sampler.draw", interrupt)
+    monkeypatch.setattr("fastmix.mixture._distribution.Sampler.draw", interrupt)
     with pytest.raises(KeyboardInterrupt):
         make_mixture(20, 2, 2, path=path)
     assert_array_equal(np.load(path), old)

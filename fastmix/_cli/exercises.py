@@ -22,13 +22,14 @@ from fastmix import (
     kmeans_plusplus,
 )
 from fastmix._engine.memory import Array
+from fastmix._engine.routine import compile_routines
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 
 _DTYPES = (np.float64, np.float32)
 # Two clusters' distance from the origin, in deviations, decides the arithmetic plan: the fastest,
 # the second best, and direct differences in float64.
 _GAPS = (1, 25, 1e4)
-_PLANNED_ROWS = 10_000  # far fewer would always take the last
+_PLANNED_ROWS = 40_000  # far fewer would always take the last
 
 
 def _noise(n_rows: int, n_features: int, dtype: type) -> Array:
@@ -42,7 +43,8 @@ def _mixtures(covariance_type: str, dtype: type) -> None:
         X[:, 0] += gap * (sides[:, 0] - sides[:, 1])
         model = GaussianMixture(2, covariance_type=covariance_type, max_iter=5, random_state=0)
         model.fit(X).predict(X)
-        model.predict(X[:1])
+        model.fit(X[:300]).predict(X[:1])
+        model.set_params(n_init=2).fit(X[:300])
         kernels.weighted_moments(X, sides, covariance_type)
         kernels.weighted_moments(X, sides.astype(np.float32), covariance_type)
 
@@ -70,7 +72,7 @@ def _kmeans(n_rows: int, n_features: int, n_clusters: int, dtype: type) -> None:
 
 
 def _exact_seeding(dtype: type) -> None:
-    X = _noise(200, 3, dtype)
+    X = _noise(_PLANNED_ROWS, 3, dtype)
     X[0] = 1e12  # too far off for float32
     kmeans_plusplus(X, 3)
 
@@ -107,6 +109,12 @@ def _distances(dtype: type) -> None:
         kernels.pairwise_distances(X[:300], X[300:], out=np.empty((300, 300), out_dtype))
 
 
+def _routines(dtype: type) -> None:
+    compile_routines()
+    kernels.weighted_moments(_noise(400, 40, dtype), np.ones((400, 3)))
+    GaussianMixture(3, max_iter=2).fit(_noise(400, 40, dtype))  # its matrices count as wide
+
+
 def _threads(dtype: type) -> None:
     kernels.pairwise_distances(_noise(1000, 32, dtype), n_jobs=2)
 
@@ -114,11 +122,12 @@ def _threads(dtype: type) -> None:
 EXERCISES: dict[str, Callable[[type], None]] = {
     "distances": _distances,
     "thread launch": _threads,
-    "k-means, float screen": partial(_kmeans, 200, 3, 3),
+    "k-means, float screen": partial(_kmeans, _PLANNED_ROWS, 3, 3),
     "k-means, 16-bit screen": partial(_kmeans, 5000, 16, 32),
     "k-means, 8-bit screen": partial(_kmeans, 25_000, 128, 64),
     "k-means, float64 seeding": _exact_seeding,
     "k-means, sparse": _sparse_kmeans,
+    "routines": _routines,
     **{f"mixtures, {name}": partial(_mixtures, name) for name in COVARIANCE_TYPES},
     "mixtures, rounded columns": _rounded_columns,
     "mixtures, missing values": _missing_values,

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import proclimits
-from sklearn.utils import check_random_state
 
 from fastmix._data.errors import ColumnError, NaNError
 from fastmix._data.reductions import all_finite, all_of
@@ -66,15 +65,10 @@ def as_parameter(values: Any, name: str, shape: tuple[int, ...] | None = None) -
     return array
 
 
-def as_random_state(random_state: Any) -> np.random.RandomState:
-    try:
-        return check_random_state(random_state)
-    except ValueError as error:
-        raise ValueError(f"random_state must be None, a seed or a RandomState. {error}") from error
-
-
 def check_integer(value: Any, name: str, minimum: int) -> int:
     """The value as a Python integer, since arithmetic on a small NumPy one would overflow."""
+    if type(value) is int and value >= minimum:  # the general test is slow
+        return value
     if not isinstance(value, Integral | np.bool_) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
     return int(value)

@@ -143,7 +143,12 @@ class DaskSource(RowSource):
         self.masses = self.counts / self.n_rows * weights[used]
         self.weight_unit = 1.0 if sample_weight is None else float(self.masses.sum())
         self.n_observations, self.has_gaps = max(self.n_rows, self.total_weight), allow_nan
+        self.is_unordered, self._has_weights = table.is_unordered, sample_weight is not None
         self._look_for_gaps()
+
+    @property
+    def has_weights(self) -> bool:
+        return self._has_weights
 
     def _run(self, tasks: dict[int, Task], merge: Callable[[Any, Any], Any]) -> Any:
         """Run each task on its opened partition, and merge the results in a fixed order."""

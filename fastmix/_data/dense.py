@@ -48,6 +48,9 @@ class ArraySource(LocalSource):
     def rows_at(self, positions: Array) -> RowBlock:
         return self.whole().at(positions)
 
+    def head(self, count: int) -> RowBlock:
+        return RowBlock(self.X[:count], ALL_ONES, self.row_numbers[:count], 0, self.has_gaps)
+
 
 class MappedSource(LocalSource):
     """A memory map of any numeric dtype and order, converted a block at a time."""

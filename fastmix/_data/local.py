@@ -40,6 +40,10 @@ class LocalSource(RowSource):
         self.cells_per_row = self.n_features
         self.n_observations = max(self.n_rows, self.total_weight)
 
+    @property
+    def has_weights(self) -> bool:
+        return len(self.weights) > 0
+
     def _with_weight(self, X: Any) -> Any:
         """The rows of the whole table that have any weight."""
         return X if self.n_rows == X.shape[0] else X[self.row_numbers]

@@ -25,14 +25,18 @@ def _bar_class() -> Any:
     return Bar
 
 
-@contextlib.contextmanager
+_NO_BAR = contextlib.nullcontext(silent)
+
+
 def progress(
     verbose: int, description: str, unit: str, total: int | None = None, interval: int = 1
-) -> Iterator[Advance]:
-    """Yield `advance(steps, **figures)`. The figures shown are renewed every `interval` steps."""
-    if not verbose:
-        yield silent
-        return
+) -> contextlib.AbstractContextManager[Advance]:
+    """Gives `advance(steps, **figures)`. The figures shown are renewed every `interval` steps."""
+    return _bar(description, unit, total, interval) if verbose else _NO_BAR
+
+
+@contextlib.contextmanager
+def _bar(description: str, unit: str, total: int | None, interval: int) -> Iterator[Advance]:
     with _bar_class()(desc=description, unit=f" {unit}", total=total, miniters=1) as bar:
 
         def advance(steps: int = 1, **figures: float) -> None:

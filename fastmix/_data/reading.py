@@ -29,7 +29,7 @@ def local_source_for(
 ) -> LocalSource:
     """The source for an array, a memory map or a sparse matrix."""
     weights = as_row_weights(sample_weight, table.shape[0])
-    if scipy.sparse.issparse(table):
+    if not isinstance(table, np.ndarray):
         return SparseSource(table, weights, n_jobs)
     if isinstance(table, np.memmap) and table.size > _SMALL_MAP_CELLS:
         return MappedSource(table, weights, n_jobs, allow_nan=allow_nan)

@@ -113,6 +113,7 @@ class RowSource(ABC):
     n_jobs: int | None  # for work on one block
     sample_n_jobs: int | None  # for work on rows that were taken out
     is_sparse = False
+    is_unordered = False  # its rows come in a new order in each pass, so their numbers say nothing
     is_resident = False  # the rows are in memory, so a packed copy of them is affordable
 
     @abstractmethod
@@ -144,6 +145,11 @@ class RowSource(ABC):
     @abstractmethod
     def draw(self, quantiles: Array) -> tuple[RowBlock, Array]:
         """The distinct rows at sorted quantiles of the weight, and any weights that they need."""
+
+    @property
+    @abstractmethod
+    def has_weights(self) -> bool:
+        """Whether any weight may differ from 1."""
 
     @property
     def total_weight(self) -> float:

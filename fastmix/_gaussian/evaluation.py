@@ -1,33 +1,30 @@
-"""Densities, responsibilities, scores and labels for each row."""
+"""What a mixture says about each row: densities, responsibilities, labels and missing cells."""
 
 from typing import Any, NoReturn
 
 import numpy as np
 
-from fastmix._data.checks import check_output_size, float_dtype
+from fastmix._data.checks import FLOAT64, check_finite, check_output_size, float_dtype
 from fastmix._data.conversion import as_float_rows
-from fastmix._data.reductions import all_finite, all_of
+from fastmix._data.reductions import all_finite
 from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_block, rows_per_read
 from fastmix._engine.elementary import LOWEST_EXPONENT
 from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import CovarianceType
-from fastmix._gaussian.layout import (
-    PackedModel,
-    cycles_per_row,
-    is_small_job,
-    pack_model,
-    prepare_launch,
-)
+from fastmix._gaussian.packing import PackedModel, pack_model, prepare_launch
 from fastmix._gaussian.parameters import Gaussians
-from fastmix._gaussian.plan import Plan, careful_plan, choose_plan
+from fastmix._gaussian.plan import (
+    Plan,
+    careful_plan,
+    choose_plan,
+    cycles_per_row,
+    gappy_plan,
+    most_small_rows,
+)
+from fastmix._gaussian.small_calls import evaluate_small
 from fastmix._kernels.gaussian import passes
-
-
-def log_of(weights: Array) -> Array:
-    """Logarithms of mixing weights, of which some may be 0."""
-    if all_of(weights):
-        return np.log(weights)
-    return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
+from fastmix._kernels.gaussian.gaps import Imputation
+from fastmix._kernels.gaussian.small_calls import LOGARITHMS
 
 
 def raise_for_overflow(block: RowBlock, means: Array) -> NoReturn:
@@ -42,7 +39,7 @@ def raise_for_overflow(block: RowBlock, means: Array) -> NoReturn:
 def evaluate(
     X: Array,
     gaussians: Gaussians,
-    log_weights: Array | float,
+    log_weights: Array,
     n_jobs: int | None,
     *,
     by_component: bool = False,
@@ -52,6 +49,11 @@ def evaluate(
     allows_nan: bool = False,
 ) -> passes.Output:
     """`by_component` gives responsibilities if `scores` are wanted too, else log densities."""
+    wanted, (kind, means, _, factors) = (by_component, scores, labels), gaussians
+    if found := evaluate_small(
+        X, kind, log_weights, means, factors, wanted, LOGARITHMS, allows_nan=allows_nan
+    ):
+        return passes.Output(*found)
     (n_rows, n_features), n_components = X.shape, len(gaussians.means)
     dtype, row_numbers = float_dtype(X.dtype), range(n_rows) if row_numbers is None else row_numbers
     check_output_size(n_rows * by_component * n_components * dtype.itemsize, "The result")
@@ -60,9 +62,9 @@ def evaluate(
         np.empty(n_rows * scores, dtype),
         np.empty(n_rows * labels, np.int64),
     )
-    is_small = is_small_job(n_rows, gaussians.kind, gaussians.means.shape)
+    is_small = n_rows <= most_small_rows(gaussians.kind, gaussians.means.shape)
     plan = careful_plan(n_features) if is_small else choose_plan(gaussians, dtype)
-    packed = pack_model(gaussians, log_weights, plan, n_jobs)
+    packed = pack_model(gaussians, log_weights, plan)
     # Data frames are usually stored by column, which is the order of a tile: they need no copy.
     columns = read_only(X.T) if X.flags.fnc and X.flags.aligned and X.dtype == dtype else None
     cost = cycles_per_row(gaussians.kind, plan, n_components)
@@ -80,7 +82,7 @@ def evaluate(
         if not _evaluate_block(block, columns, gaussians.kind, plan, packed, results, n_jobs):
             block.check_finite()
             careful = careful_plan(n_features)._replace(has_gaps=allows_nan)
-            repacked = pack_model(gaussians, log_weights, careful, n_jobs)
+            repacked = pack_model(gaussians, log_weights, careful)
             if not _evaluate_block(
                 block, columns, gaussians.kind, careful, repacked, results, n_jobs
             ):
@@ -104,3 +106,48 @@ def _evaluate_block(
     cutoff, alarms = LOWEST_EXPONENT[plan.origin.dtype], np.empty(division.n_parts)
     passes.evaluate(division, data, packed.model, packed.shift, cutoff, work, out, alarms)
     return all_finite(alarms)
+
+
+def impute(X: Array, gaussians: Gaussians, log_weights: Array, n_jobs: int | None) -> Array:
+    """X as a new array, with each NaN replaced by its conditional mean."""
+    filled = np.array(X, float_dtype(X.dtype), order="C")
+    plan, kind, count = gappy_plan(X.shape[1]), gaussians.kind, len(log_weights)
+    model = pack_model(gaussians, log_weights, plan).model
+    step = rows_per_block(max(X.shape[1], count), cycles_per_row(kind, plan, count))
+    for start in range(0, len(X), step):
+        rows = filled[start : start + step]
+        check_finite(rows, "X", range(start, len(X)), allow_nan=True)
+        gappy = np.flatnonzero(np.isnan(rows).any(axis=1))
+        if not len(gappy):
+            continue
+        block = RowBlock(read_only(rows[gappy], FLOAT64), ALL_ONES, start + gappy, allows_nan=True)
+        if kind.has_matrices:
+            means = np.zeros(block.X.shape)
+            division, data, work = prepare_launch(block, kind, plan, count, n_jobs)
+            scores, cutoff = np.empty(division.n_parts), LOWEST_EXPONENT[FLOAT64]
+            passes.expect_and_sum(
+                division,
+                data,
+                model,
+                passes.NO_LABELS,
+                cutoff,
+                work,
+                Imputation(means, model),
+                scores,
+            )
+            if not np.isfinite(scores).all():
+                raise_for_overflow(block, gaussians.means)
+        else:  # within a component, the known cells say nothing about the others
+            found = evaluate(
+                block.X,
+                gaussians,
+                log_weights,
+                n_jobs,
+                by_component=True,
+                scores=True,
+                row_numbers=block.row_numbers,
+                allows_nan=True,
+            )
+            means = np.einsum("nc,cj->nj", found.by_component, gaussians.means)
+        rows[gappy] = np.where(np.isnan(block.X), means, block.X)
+    return filled

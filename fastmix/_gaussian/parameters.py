@@ -4,12 +4,13 @@ import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from fastmix._data.checks import as_parameter
 from fastmix._data.reductions import all_of, any_of, least
 from fastmix._engine.memory import Array, read_only
-from fastmix._gaussian.covariance import CovarianceType
-from fastmix._gaussian.factors import NotPositiveDefiniteError
+from fastmix._engine.threads import serial_blas
+from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError
 
 
 class Gaussians(NamedTuple):
@@ -20,12 +21,24 @@ class Gaussians(NamedTuple):
     covariances: Array
     factors: Array
 
-    def log_root_determinants(self) -> Array:
-        """Of the precisions: one number for each component, or one for all."""
-        diagonals = self.kind.diagonals(self.factors)
-        if diagonals.shape[1] == 1:
-            return np.log(diagonals[:, 0]) * self.means.shape[1]
-        return np.log(diagonals).sum(axis=1)
+
+def log_of(weights: Array) -> Array:
+    """Logarithms of mixing weights, of which some may be 0."""
+    if all_of(weights):
+        return np.log(weights)
+    return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
+
+
+def upper_triangular(factors: Array) -> Array:
+    """Upper triangular factors, with positive diagonals, of the same matrices F F^T."""
+    n_features = factors.shape[1]
+    with serial_blas(n_features**3):
+        uppers = np.stack([scipy.linalg.rq(factor, mode="r") for factor in factors])
+    diagonals = np.diagonal(uppers, axis1=1, axis2=2)
+    rounding = n_features * np.finfo(np.float64).eps * np.abs(uppers).max(axis=2)
+    if (np.abs(diagonals) <= rounding).any():
+        raise ValueError("precisions_cholesky is singular: a precision is not positive definite.")
+    return uppers * np.sign(diagonals)[:, None, :]
 
 
 def as_means(means: Any, name: str) -> Array:

@@ -18,6 +18,10 @@ _EXPANDED_OFFSET = {FLOAT32: 1e2, FLOAT64: 1e5}
 _VARIANCE_RANGE = {FLOAT32: 1e20, FLOAT64: 1e280}
 # A finished pass is accepted a little past the limits, so slow drift over one costs no repeat.
 _LENIENCY = 4
+_FEW_ROWS = 8
+_GAPS_COST = 6  # times that of complete rows
+PLANNING_CYCLES = 100_000  # to choose a plan, and to pack a model for it
+_STEPPING_COST = 4  # times that: an EM step that Python drives
 
 
 class Plan(NamedTuple):
@@ -30,6 +34,37 @@ class Plan(NamedTuple):
     @property
     def is_careful(self) -> bool:
         return not self.is_expanded and self.origin.dtype == FLOAT64
+
+
+def _density_cycles(n_matrices: int, n_components: int, n_features: int) -> float:
+    products = n_matrices * n_features**2 / 2 + n_components * (2 * n_features + 20)
+    return products / 6 + n_features
+
+
+def cycles_per_row(kind: CovarianceType, plan: Plan, n_components: int) -> float:
+    """A rough cost of one density stage and its responsibilities."""
+    n_matrices = 0 if not kind.has_matrices else 1 if plan.is_expanded else n_components
+    return _density_cycles(n_matrices, n_components, len(plan.origin)) * (
+        _GAPS_COST if plan.has_gaps else 1
+    )
+
+
+def most_small_rows(kind: CovarianceType, shape: tuple[int, ...]) -> int:
+    """Up to how many rows, for means of this shape, a fast plan would take longer than it saves."""
+    n_rows = int(PLANNING_CYCLES / _density_cycles(shape[0] * kind.has_matrices, *shape))
+    return n_rows if n_rows > _FEW_ROWS or kind.is_shared else _FEW_ROWS
+
+
+def is_small_fit(
+    n_rows: int, kind: CovarianceType, shape: tuple[int, ...], has_gaps: bool = False
+) -> bool:
+    """Whether an EM step gains less from fast plans and threads than Python's driving costs."""
+    cycles = (
+        n_rows
+        * _density_cycles(shape[0] * kind.has_matrices, *shape)
+        * (_GAPS_COST if has_gaps else 1)
+    )
+    return cycles < _STEPPING_COST * PLANNING_CYCLES
 
 
 def careful_plan(n_features: int) -> Plan:

@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastmix._data.checks import (
     as_parameter,
-    as_random_state,
     check_flag,
     check_integer,
     check_non_negative,
@@ -20,6 +19,7 @@ from fastmix._data.checks import (
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, atomic, row_by_row
 from fastmix._data.progress import progress
+from fastmix._data.randomness import RandomNumbers, as_random_state
 from fastmix._data.reading import as_any_table, source_for
 from fastmix._data.sources import RowSource
 from fastmix._data.sparse import SparseSource
@@ -33,6 +33,7 @@ from fastmix.cluster._assignment import (
 )
 from fastmix.cluster._lloyd import mean_variance, run_lloyd
 from fastmix.cluster._seeding import plusplus_seeds, random_seeds
+from fastmix.cluster._small import for_kmeans
 
 _RANDOM_STARTS = 10
 
@@ -117,6 +118,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     """
 
     __module__ = "fastmix.cluster"
+    _draws_one_seed = False  # it takes random numbers as scikit-learn does
     cluster_centers_: Array
 
     def __init__(
@@ -157,9 +159,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _n_runs(self) -> int:
         if not (isinstance(self.init, str) or callable(self.init)):
-            if self.n_init not in ("auto", 1):
-                message = "Explicit initial center position passed: n_init is ignored."
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
             return 1
         if self.n_init == "auto":
             return 1 if self.init == "k-means++" else _RANDOM_STARTS
@@ -175,6 +174,47 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return plusplus_seeds(source, count, rng).X
         return random_seeds(source, count, rng, by_shares=True).X
 
+    def _fit(self, X: Any, sample_weight: ArrayLike | None) -> list[Warning]:
+        self._check_parameters()
+        table = self._read_table(X, reset=True, sparse=True, lazy=True)
+        source = source_for(table, sample_weight, self.n_jobs)
+        source.check_enough_rows(self.n_clusters, "n_clusters")
+        source, n_features = for_kmeans(source, int(self.n_clusters)), table.shape[1]
+        columns: Array | slice = slice(None)
+        if isinstance(source, SparseSource) and isinstance(self.init, str):
+            columns = source.drop_empty_columns()  # centres are dense, and stay 0 there
+        tolerance = self.tol and self.tol * mean_variance(source) * (source.n_features / n_features)
+        with (
+            RandomNumbers(self.random_state, is_kept=callable(self.init)) as rng,
+            progress(self.verbose, "k-means", "iterations") as advance,
+        ):
+            starts = (
+                self._start(X if is_dask(X) else table, source, rng) for _ in range(self._n_runs())
+            )
+            runs = (run_lloyd(source, start, self.max_iter, tolerance, advance) for start in starts)
+            best = min(runs, key=lambda run: run.inertia)
+        self.cluster_centers_ = np.zeros((len(best.centres), n_features), source.dtype)
+        self.cluster_centers_[:, columns] = best.centres
+        if best.labels is not None and source.n_rows == table.shape[0]:
+            self.labels_ = best.labels
+        elif is_dask(X) and table.is_unordered:
+            self.labels_ = table.refused_result()
+        else:  # rows without weight took no part, and Dask keeps no labels
+            self.labels_ = self.predict(X)
+        self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
+        found: list[Warning] = []
+        if not (isinstance(self.init, str) or callable(self.init) or self.n_init in ("auto", 1)):
+            found.append(
+                RuntimeWarning("Explicit initial center position passed: n_init is ignored.")
+            )
+        if best.n_filled < self.n_clusters:
+            message = (
+                f"Number of distinct clusters ({best.n_filled}) found smaller than n_clusters "
+                f"({self.n_clusters}). X may have too few distinct rows."
+            )
+            found.append(ConvergenceWarning(message))
+        return found
+
     @atomic
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows. If this fails, the estimator stays as it was.
@@ -186,40 +226,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         sample_weight : array-like of shape (n_samples,), optional
             A weight of w counts as w copies of the row.
         """
-        self._check_parameters()
-        table, rng = (
-            self._read_table(X, reset=True, sparse=True, lazy=True),
-            as_random_state(self.random_state),
-        )
-        source = source_for(table, sample_weight, self.n_jobs)
-        source.check_enough_rows(self.n_clusters, "n_clusters")
-        n_features = table.shape[1]
-        columns: Array | slice = slice(None)
-        if isinstance(source, SparseSource) and isinstance(self.init, str):
-            columns = source.drop_empty_columns()  # centres are dense, and stay 0 there
-        tolerance = self.tol and self.tol * mean_variance(source) * (source.n_features / n_features)
-        with progress(self.verbose, "k-means", "iterations") as advance:
-            starts = (
-                self._start(X if is_dask(X) else table, source, rng) for _ in range(self._n_runs())
-            )
-            runs = (run_lloyd(source, start, self.max_iter, tolerance, advance) for start in starts)
-            best = min(runs, key=lambda run: run.inertia)
-        if best.n_filled < self.n_clusters:
-            warnings.warn(
-                f"Number of distinct clusters ({best.n_filled}) found smaller than n_clusters "
-                f"({self.n_clusters}). X may have too few distinct rows.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        self.cluster_centers_ = np.zeros((len(best.centres), n_features), source.dtype)
-        self.cluster_centers_[:, columns] = best.centres
-        if best.labels is not None and source.n_rows == table.shape[0]:
-            self.labels_ = best.labels
-        elif is_dask(X) and table.is_unordered:
-            self.labels_ = table.refused_result()
-        else:  # rows without weight took no part, and Dask keeps no labels
-            self.labels_ = self.predict(X)
-        self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
+        for warning in self._fit(X, sample_weight):
+            warnings.warn(warning, stacklevel=3)
         return self
 
     def _centres(self) -> Array:

@@ -1,4 +1,4 @@
-"""The one Lloyd loop.
+"""Lloyd's algorithm (1982) in passes over any source, with Hamerly's bounds (2010).
 
 Only rows that change cluster touch the sums, and rows whose lead is safe are not even read.
 """
@@ -18,8 +18,10 @@ from fastmix._engine.memory import Array
 from fastmix._engine.threads import split
 from fastmix._kernels.distance.lloyd import COUNT, MASS, Clusters, update_means
 from fastmix._kernels.distance.screen import PANEL
+from fastmix._kernels.distance.small_kmeans import lloyd
 from fastmix.cluster._passes import NO_ANCHORS, Changes, Passes, Survey
 from fastmix.cluster._screens import Screen, frame_for, screen_for
+from fastmix.cluster._small import SmallSource, labels_of
 from fastmix.cluster._sparse_means import corrected_means
 
 # Sums are taken afresh once their rounding errors are magnified this much.
@@ -29,6 +31,7 @@ _SPARSE_NOISE = 1e-11
 # With less inertia than this share of the centres' squared norms, that rounding can show in it.
 _SPARSE_INERTIA = 1e-17
 _SETTLING_SHARE = 0.01  # of the rows, that move in a pass
+_MOST_WHOLE = 1000  # iterations in one call, which bounds the wait for Ctrl-C
 
 
 class Clustering(NamedTuple):
@@ -59,6 +62,8 @@ def _anchors_at(source: RowSource, centres: Array) -> Array:
 
 def mean_variance(source: RowSource) -> float:
     """The mean of the columns' weighted variances."""
+    if isinstance(source, SmallSource):
+        return source.mean_variance
     frame = frame_for(source)
 
     def about(point: Array) -> tuple[Array, float]:
@@ -217,8 +222,33 @@ def _iterate(
     return run, n_iter
 
 
-@np.errstate(all="ignore")  # here and below, empty clusters and overflow are dealt with explicitly
+def _run_whole(
+    source: RowSource, centres: Array, max_iter: int, tolerance: float
+) -> Clustering | None:
+    """The run in one compiled call, or None if the table is large or a cluster needs a refill."""
+    if not isinstance(source, SmallSource):
+        return None
+    table, centres = source.table, np.array(centres, np.float64, order="C")
+    n_iter = lloyd(table, centres, min(max_iter, _MOST_WHOLE), tolerance, source.dtype == FLOAT32)
+    labels = labels_of(table)
+    if table.has_empty_cluster or n_iter == _MOST_WHOLE < max_iter:
+        return None
+    return Clustering(
+        centres, table.inertia, n_iter, int(np.count_nonzero(np.bincount(labels))), labels
+    )
+
+
 def run_lloyd(
+    source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
+) -> Clustering:
+    if found := _run_whole(source, centres, max_iter, tolerance):
+        advance(found.n_iter)
+        return found
+    return _run_in_passes(source, centres, max_iter, tolerance, advance)
+
+
+@np.errstate(all="ignore")  # here and below, empty clusters and overflow are dealt with explicitly
+def _run_in_passes(
     source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
 ) -> Clustering:
     run, n_iter = _iterate(source, centres, max_iter, tolerance, advance)
@@ -237,5 +267,7 @@ def labels_and_centres(
     source: RowSource, centres: Array, max_iter: int, tolerance: float
 ) -> tuple[Any, Array]:
     """The same for finite rows, without the last pass. The labels are None on Dask."""
+    if found := _run_whole(source, centres, max_iter, tolerance):
+        return found.labels, found.centres
     run, _ = _iterate(source, centres, max_iter, tolerance, silent)
     return run.finish(), run.centres

@@ -13,6 +13,7 @@ from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._kernels.distance.screen import PANEL
 from fastmix.cluster._oversampling import draw_distinct, oversample
+from fastmix.cluster._small import SmallSource, for_kmeans, small_seeds, trials_per_seed
 from fastmix.cluster._trials import Trials, trials_for
 
 _FETCHED_CELLS, _FETCHED_ROWS = 1 << 19, 1 << 14
@@ -59,14 +60,16 @@ def plusplus_seeds(
     source: RowSource, count: int, rng: np.random.RandomState, n_trials: int | None = None
 ) -> RowBlock:
     """`count` rows by greedy k-means++, which keeps the best of `n_trials` draws for each."""
-    rows = _fetched_if_small(source)
+    rows = for_kmeans(_fetched_if_small(source), count)
+    n_trials = n_trials or trials_per_seed(count)
+    if isinstance(rows, SmallSource):
+        return rows.rows_at(small_seeds(rows.table, count, rng, n_trials)[1])
     if not isinstance(rows, LocalSource):
         rows = oversample(source, count, rng)
     first = int(rows.positions_at(rng.random_sample(1))[0])
     if count == 1:
         rows.check_finite()
         return rows.rows_at(np.array([first], np.int64))
-    n_trials = n_trials or 2 + int(math.log(count))
     uniforms = rng.random_sample((count - 1, n_trials))
     seeds = _greedy_seeds(trials_for(rows, n_trials, is_exact=False), first, uniforms)
     if seeds is None:

@@ -11,19 +11,42 @@ from fastmix._data.tables import as_table
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
-from fastmix._gaussian.evaluation import evaluate, log_of
+from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.parameters import (
     Gaussians,
     as_mixing_weights,
     from_covariances,
     from_factors,
+    log_of,
 )
+from fastmix._gaussian.small_calls import evaluate_small
+from fastmix._kernels.gaussian.small_calls import LOGARITHMS, SHARES
+
+
+def _if_small(
+    table: Array,
+    weights: Any,
+    form: int,
+    wanted: tuple[bool, bool, bool],
+    means: Any,
+    covariances: Any,
+    factors: Any,
+    type_name: str,
+    n_jobs: int | None,
+) -> tuple[Array, Array, Array] | None:
+    check_n_jobs(n_jobs)
+    kind, has_covariances = covariance.covariance_type(type_name), factors is None
+    if not (has_covariances or covariances is None):
+        return None
+    spreads = covariances if has_covariances else factors
+    return evaluate_small(
+        table, kind, weights, means, spreads, wanted, form, has_covariances=has_covariances
+    )
 
 
 def _read_gaussians(
     n_features: int, means: Any, covariances: Any, factors: Any, type_name: str, n_jobs: int | None
 ) -> Gaussians:
-    check_n_jobs(n_jobs)
     kind, means = covariance.covariance_type(type_name), as_parameter(means, "means")
     if (covariances is None) == (factors is None):
         raise ValueError("Pass either covariances or precisions_cholesky, and not both.")
@@ -75,11 +98,13 @@ def log_density(
     ndarray of shape (n_samples, n_components), or (n_samples,) for a single mean
         float32 if X is, else float64.
     """
-    table = as_table(X)
-    gaussians = _read_gaussians(
-        table.shape[1], means, covariances, precisions_cholesky, covariance_type, n_jobs
-    )
-    densities = evaluate(table, gaussians, 0.0, n_jobs, by_component=True).by_component
+    table, model = as_table(X), (means, covariances, precisions_cholesky, covariance_type, n_jobs)
+    if found := _if_small(table, 0.0, LOGARITHMS, (True, False, False), *model):
+        return found[0]
+    gaussians = _read_gaussians(table.shape[1], *model)
+    densities = evaluate(
+        table, gaussians, np.zeros(len(gaussians.means)), n_jobs, by_component=True
+    ).by_component
     return densities[:, 0] if np.ndim(means) == 1 else densities
 
 
@@ -109,10 +134,12 @@ def responsibilities(
     probabilities : ndarray of shape (n_samples, n_components)
     log_likelihoods : ndarray of shape (n_samples,)
     """
-    table = as_table(X)
-    gaussians = _read_gaussians(
-        table.shape[1], means, covariances, precisions_cholesky, covariance_type, n_jobs
-    )
+    table, model = as_table(X), (means, covariances, precisions_cholesky, covariance_type, n_jobs)
+    if type(weights) is np.ndarray and (
+        found := _if_small(table, weights, SHARES, (True, True, False), *model)
+    ):
+        return found[:2]
+    gaussians = _read_gaussians(table.shape[1], *model)
     log_weights = log_of(as_mixing_weights(weights, "weights", len(gaussians.means)))
     out = evaluate(table, gaussians, log_weights, n_jobs, by_component=True, scores=True)
     return out.by_component, out.scores

@@ -1,6 +1,6 @@
 """Public weighted moments."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,11 +10,13 @@ from fastmix._data.conversion import as_float_rows
 from fastmix._data.errors import names_columns
 from fastmix._data.reading import source_for
 from fastmix._data.reductions import all_finite
-from fastmix._data.tables import as_table, in_memory_together
+from fastmix._data.tables import as_table, in_memory_together, is_plain_table
+from fastmix._engine.memory import Array
 from fastmix._engine.threads import check_n_jobs
 from fastmix._gaussian import covariance
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.moments import Moments, merge
+from fastmix._gaussian.small_calls import moments_of_small
 
 
 class WeightedMoments(Moments):
@@ -27,8 +29,8 @@ class WeightedMoments(Moments):
 WeightedMoments.__module__ = "fastmix.kernels"
 
 
-def _labelled(moments: Moments, kind: covariance.CovarianceType) -> WeightedMoments:
-    result = WeightedMoments(*moments)
+def _labelled(moments: tuple[Array, ...], kind: covariance.CovarianceType) -> WeightedMoments:
+    result = tuple.__new__(WeightedMoments, moments)
     result.covariance_type = kind.name
     return result
 
@@ -57,15 +59,17 @@ def weighted_moments(
         `mass` (n_components,), `means` (n_components, n_features) and `covariances`.
     """
     check_n_jobs(n_jobs)
-    X, resp = in_memory_together(X, resp)
-    kind, source = (
-        covariance.covariance_type(covariance_type),
-        source_for(as_table(X), None, n_jobs),
-    )
-    weights = as_table(resp, "resp")
-    if len(weights) != source.n_rows:
-        raise ValueError(f"resp has {len(weights)} rows, but X has {source.n_rows}.")
-
+    if not (is_plain_table(X) and is_plain_table(resp)):
+        X, resp = in_memory_together(X, resp)
+        X, resp = as_table(X), as_table(resp, "resp")
+    table = cast(Array, X)
+    weights = cast(Array, resp)
+    kind = covariance.covariance_type(covariance_type)
+    if len(weights) != len(table):
+        raise ValueError(f"resp has {len(weights)} rows, but X has {len(table)}.")
+    if found := moments_of_small(table, kind, weights):
+        return _labelled(found, kind)
+    source = source_for(table, None, n_jobs)
     moments = moments_under(source, kind, lambda block: as_float_rows(weights[block.span], n_jobs))
     if not all_finite(moments.covariances):
         check_finite(weights, "resp")

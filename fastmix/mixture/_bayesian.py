@@ -12,13 +12,15 @@ from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.parameters import Gaussians, checked_factors
-from fastmix.mixture._collapse import profile_of
-from fastmix.mixture._diagnosis import listing, too_little_weight
-from fastmix.mixture._em import Mixture, Problem
+from fastmix._kernels.gaussian.columns import Columns
+from fastmix._kernels.gaussian.small_calls import LOGARITHMS
+from fastmix._kernels.gaussian.state import Posterior, Prior
+from fastmix._kernels.gaussian.variational import expected_log_weights
+from fastmix.mixture._diagnosis import listing, rows_needed, too_little_weight
+from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._fitting import EMEstimator
-from fastmix.mixture._loop import Run
-from fastmix.mixture._variational import Posterior, Prior, VariationalProblem, cluster_share
 
+_TIGHT = 0.1
 _WEIGHT_PRIORS = ("dirichlet_process", "dirichlet_distribution")
 
 
@@ -28,8 +30,33 @@ def _positive(value: Any, name: str, default: float, above: float = 0) -> float:
     return default if value is None else float(value)
 
 
+def _cluster_share(columns: Columns, variances: Array) -> float:
+    """About how much of the data's variance is one cluster's, or 1 unless that is a small share.
+
+    A prior as wide as all the data would swamp clusters that are much tighter.
+    """
+    is_varying = ~columns.is_constant & (variances > 0)
+    shares = (columns.scales[is_varying] / 2) ** 2 / np.broadcast_to(variances, is_varying.shape)[
+        is_varying
+    ]
+    share = float(shares.min(initial=1))
+    return share if share < _TIGHT else 1.0
+
+
 def _all_in_one(block: RowBlock) -> Array:
     return np.ones((block.n_rows, 1), block.X.dtype)
+
+
+def _is_swamped(problem: Problem, mixture: Mixture) -> Array:
+    """Well-filled components that the covariance prior makes at least twice as wide."""
+    kind = problem.kind
+    counts = mixture.moments.mass * problem.source.total_weight
+    prior = problem.rule.prior
+    own = kind.diagonals(mixture.moments.covariances)
+    evidence = mixture.state.posterior.degrees_of_freedom[:, None] - prior.degrees_of_freedom
+    is_wider = kind.diagonals(kind.from_stored(prior.covariance[None])) > 3 * evidence * own
+    is_wider &= own > problem.floor.under(own)  # on a single value, any prior is wider
+    return is_wider.any(axis=1) & (counts >= rows_needed(kind, problem.source.n_features))
 
 
 class BayesianGaussianMixture(EMEstimator):
@@ -65,6 +92,7 @@ covariance_prior_
     """
 
     __module__ = "fastmix.mixture"
+    _has_prior = True
 
     def __init__(
         self,
@@ -118,7 +146,7 @@ covariance_prior_
             _, (mean,), covariance = moments_under(source, kind, _all_in_one)
             covariance *= source.n_observations / (source.n_observations - 1)
             if is_auto(self.reg_covar):
-                tightness = cluster_share(profile_of(problem), kind.diagonals(covariance)[0])
+                tightness = _cluster_share(problem.profile, kind.diagonals(covariance)[0])
                 # Without the floor, a constant column would leave the prior singular.
                 covariance = problem.floor.add(kind, covariance * tightness)
         if self.mean_prior is not None:
@@ -131,54 +159,62 @@ covariance_prior_
             checked_factors(kind, covariance, "covariance_prior", self.n_jobs)
         return mean, covariance, tightness
 
-    def _specialise(self, problem: Problem) -> Problem:
+    def _specialise(self, problem: Problem) -> None:
         check_option(
             self.weight_concentration_prior_type, "weight_concentration_prior_type", _WEIGHT_PRIORS
         )
         n_features = problem.source.n_features
         mean, covariance, tightness = self._prior_spread(problem)
-        prior = Prior(
-            self.weight_concentration_prior_type == "dirichlet_process",
-            _positive(
-                self.weight_concentration_prior, "weight_concentration_prior", 1 / self._count
-            ),
-            _positive(self.mean_precision_prior, "mean_precision_prior", tightness),
-            mean,
-            _positive(
-                self.degrees_of_freedom_prior,
-                "degrees_of_freedom_prior",
-                n_features,
-                n_features - 1,
-            ),
-            covariance,
+        prior = problem.prior = Prior(problem.kind.sizes(self._count, n_features))
+        prior.is_process = self.weight_concentration_prior_type == "dirichlet_process"
+        prior.concentration = _positive(
+            self.weight_concentration_prior, "weight_concentration_prior", 1 / self._count
         )
-        return VariationalProblem(**vars(problem), prior=prior)
+        prior.mean_precision = _positive(
+            self.mean_precision_prior, "mean_precision_prior", tightness
+        )
+        prior.degrees_of_freedom = _positive(
+            self.degrees_of_freedom_prior, "degrees_of_freedom_prior", n_features, n_features - 1
+        )
+        prior.mean[:], prior.covariance[:] = mean, problem.kind.stored(covariance, n_features)[0]
 
-    def _store(self, problem: Any, mixture: Mixture) -> None:
+    def _store(self, problem: Problem, mixture: Mixture) -> None:
         super()._store(problem, mixture)
-        posterior, prior = problem.posterior(mixture.moments), problem.prior
-        self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_ = posterior
-        self.weight_concentration_prior_, self.mean_prior_ = (
-            prior.concentration,
-            np.array(prior.mean),
-        )
+        posterior = mixture.state.posterior
+        prior = problem.rule.prior
+        is_shared = problem.kind.is_shared
+        taken, left = map(np.array, posterior.weight_concentration)
+        self.weight_concentration_ = (taken, left) if prior.is_process else taken
+        self.mean_precision_ = np.array(posterior.mean_precision)
+        self.degrees_of_freedom_ = np.array(posterior.degrees_of_freedom)[0 if is_shared else ...]
+        self.weight_concentration_prior_ = prior.concentration
+        self.mean_prior_ = np.array(prior.mean)
         self.mean_precision_prior_ = prior.mean_precision
         self.degrees_of_freedom_prior_ = prior.degrees_of_freedom
-        self.covariance_prior_ = np.array(prior.covariance)[() if problem.kind.is_shared else 0]
+        covariance = problem.kind.from_stored(prior.covariance[None])
+        self.covariance_prior_ = np.array(covariance)[() if is_shared else 0]
 
-    def _findings(self, problem: Any, run: Run, names_from: Any) -> list[str]:
+    def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:
         findings = too_little_weight(problem.source) + super()._findings(problem, run, names_from)
         is_default = self.covariance_prior is None and is_auto(self.reg_covar)
-        if is_default and (swamped := problem.is_swamped(run.mixture)).any():
+        if is_default and (swamped := _is_swamped(problem, run.mixture)).any():
             findings.append(
                 f"The default prior swamps {listing('component', np.flatnonzero(swamped))}. "
                 "Set covariance_prior to about that of one cluster."
             )
         return findings
 
+    def _given_weights(self) -> tuple[Any, int]:
+        return self._log_weights(self._gaussians()), LOGARITHMS
+
     def _log_weights(self, gaussians: Gaussians) -> Array:
-        posterior = Posterior(
-            self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
-        )
-        log_weights = posterior.log_weights(gaussians.means.shape[1])
-        return as_parameter(log_weights, "The posterior's log weights", gaussians.means.shape[:1])
+        count, n_features = gaussians.means.shape
+        posterior, log_weights = Posterior(gaussians.kind.sizes(count, n_features)), np.empty(count)
+        posterior.is_process = isinstance(self.weight_concentration_, tuple)
+        for name in ("weight_concentration", "mean_precision", "degrees_of_freedom"):
+            try:
+                getattr(posterior, name)[:] = getattr(self, f"{name}_")
+            except ValueError as error:
+                raise ValueError(f"{name}_ does not match means_: {error}.") from None
+        expected_log_weights(posterior, n_features, log_weights)
+        return as_parameter(log_weights, "The posterior's log weights")

@@ -1,4 +1,4 @@
-"""The units of each column, and what is degenerate about it. None of it depends on a shift."""
+"""The profile of a table's columns: their units, from all the rows, and their exact relations."""
 
 import functools
 import operator
@@ -6,146 +6,172 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmix._data.reductions import any_of
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
-from fastmix._engine.threads import serial_blas
-from fastmix._gaussian.covariance import FULL, CovarianceType
-from fastmix.mixture._grids import MOST_VALUES, grid_steps, sorted_spacings, tally_columns
+from fastmix._engine.threads import split
+from fastmix._gaussian.covariance import CovarianceType, check_factorised
+from fastmix._kernels.gaussian.columns import (
+    MOST_VALUES,
+    N_SCRATCH_ROWS,
+    Columns,
+    Width,
+    describe_columns,
+    find_dependent,
+    scaled_products,
+)
+from fastmix._kernels.tally import GROUP, SLOT_BITS, Tables, tally_values
 
 _PROFILE_ROWS = 2048
-_MANY_VALUES = 30
-_FLAT = 1e-10  # the variance of a unit combination of standardised columns
-FLAT_LOCALLY = 1e-6  # of a column's squared scale, left over by the others
-_LARGEST = 1e100  # as a scale, or in scales, so that its square is finite
+_SORTED_CELLS = 1 << 15  # sorting all of so few takes less time than a preview and a tally
+_SORTED_ROWS = 2048  # these few need no kernel, which a first fit would have to compile
 _CYCLES_PER_CELL = 2000  # overstated, to keep each block's copy small
+_ALL_ONES = np.empty((0, 0))
 
 
-class Columns(NamedTuple):
-    middles: Array
-    scales: Array  # about the width of a cluster: outliers and gaps between clusters do not count
-    steps: Array  # of the grid that the values lie on, or 0
-    variances: Array  # of the columns with a grid
-    has_many_values: Array  # so that one of them is no category: many on a grid, or no grid
-    is_constant: Array
-    is_dependent: Array  # a linear function of earlier columns
-    covariance: Array | None  # of the table, if it is needed and the rows outnumber the columns
-    has_gaps: bool
-    is_wide: bool  # there are no more rows than columns
-
-    def redundant(self, kind: CovarianceType) -> Array:
-        """The positions of the columns in which every component of this type is flat."""
-        return np.flatnonzero(self.is_constant | (self.is_dependent & kind.has_matrices))
+def redundant(columns: Columns, kind: CovarianceType) -> Array:
+    """A mask of the columns in which every component of this type is flat."""
+    return columns.is_constant | columns.is_dependent if kind.has_matrices else columns.is_constant
 
 
-def standardise(rows: Array) -> tuple[Array, Array]:
-    """Columns of mean 0 and variance 1, and their deviations. Constant columns and NaN become 0."""
-    is_known = rows == rows
-    centred = np.where(is_known, rows - np.fmin.reduce(rows, axis=0), 0)
-    ranges = centred.max(axis=0)
-    centred /= np.where(ranges > 0, ranges, 1)  # so that no square overflows
-    centred -= is_known * (centred.sum(axis=0) / np.maximum(is_known.sum(axis=0), 1))
-    deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(rows))
-    return centred / np.where(deviations > 0, deviations, 1), deviations * ranges
+class Tally(NamedTuple):
+    """For each column, its distinct values in order with NaN after them, and their total weights.
 
-
-def _products(middles: Array, scales: Array, block: RowBlock) -> Array:
-    """The weighted sums of products of the complete rows' scaled columns and a column of ones.
-
-    The first cell of a last row counts those rows.
+    It stops at one more than `MOST_VALUES`.
     """
-    is_complete = ~np.isnan(block.X).any(axis=1) if block.allows_nan else slice(None)
-    X, weights = block.X[is_complete], block.all_weights()[is_complete]
-    terms = np.ones((len(middles) + 1, len(X)))
-    with np.errstate(all="ignore"):
-        np.subtract(X.T, middles[:, None], out=terms[:-1])
-        terms[:-1] /= scales[:, None]
-        np.clip(terms, -_LARGEST, _LARGEST, out=terms)
-    if len(block.weights):
-        terms *= np.sqrt(weights)
-    with serial_blas(terms.size * len(terms)):
-        return np.vstack([terms @ terms.T, np.full(len(terms), len(X))])
+
+    values: Array
+    masses: Array
+
+    def sizes(self) -> Array:
+        return np.count_nonzero(self.values == self.values, axis=1)
 
 
-def _scaled_covariance(products: Array) -> Array | None:
-    """None unless the rows outnumber the columns."""
-    n_features = products.shape[1] - 1
-    if products[-1, 0] <= n_features:
-        return None
-    averages = products[:n_features] / products[n_features, n_features]
-    return averages[:, :-1] - np.outer(averages[:, -1], averages[:, -1])
+def _tally_of(values: Array, masses: Array) -> Tally:
+    """Sort each row of `values`, and add up the masses of equal ones."""
+    order = values.argsort(axis=1, kind="stable")
+    values, masses = np.take_along_axis(values, order, 1), np.take_along_axis(masses, order, 1)
+    is_known = values == values
+    is_new = is_known.copy()
+    is_new[:, 1:] &= values[:, 1:] != values[:, :-1]
+    places = np.clip(is_new.cumsum(axis=1) - 1, 0, MOST_VALUES)
+    shape = len(values), int(places.max()) + 1
+    cells = (places + shape[1] * np.arange(len(values))[:, None])[is_known]
+    distinct = np.full(shape, np.nan)
+    distinct.ravel()[cells] = values[is_known]
+    return Tally(distinct, np.bincount(cells, masses[is_known], distinct.size).reshape(shape))
 
 
-def _dependent_columns(scaled_covariance: Array, n_jobs: int | None) -> Array:
-    variances = np.maximum(scaled_covariance.diagonal(), 0)
-    units = np.where(variances > _FLAT, variances, np.inf) ** -0.5
-    correlations = scaled_covariance * units * units[:, None]
-    FULL.diagonals(correlations)[...] = 1 + _FLAT / 100
-    # Column j of the factor is the combination that j's regression on earlier columns leaves over.
-    factor = FULL.factorise(correlations, n_jobs)
-    is_flat = np.einsum("ij,ij->j", factor, factor) * _FLAT > 1
-    # Clusters far apart on a line leave little of the whole variance, but all of their own.
-    return is_flat & (variances < FLAT_LOCALLY * factor.diagonal() ** 2)
+def _merge_tallies(a: Tally, b: Tally) -> Tally:
+    return _tally_of(np.hstack([a.values, b.values]), np.hstack([a.masses, b.masses]))
 
 
-def _with_relations(source: RowSource, preview: RowBlock, columns: Columns) -> Columns:
-    """Add what the columns have in common. Rows beyond the preview are read only if they matter."""
-    products = functools.partial(_products, columns.middles, columns.scales)
-    if not columns.steps.any() and preview.n_rows < source.n_rows:
-        seen = _scaled_covariance(products(preview))
-        if seen is None or not _dependent_columns(seen, source.n_jobs).any():
-            return columns
-    cost = (_CYCLES_PER_CELL + source.n_features) * source.n_features
-    totals = source.reduce(products, operator.add, cost)
-    if np.isnan(totals).any():
-        source.check_finite()
-    if (covariance := _scaled_covariance(totals)) is None:
-        return columns
-    return columns._replace(
-        is_dependent=_dependent_columns(covariance, source.n_jobs),
-        covariance=covariance * columns.scales * columns.scales[:, None],
+def _tally_block(columns: Array, n_jobs: int | None, block: RowBlock) -> Tally:
+    if block.n_rows <= _SORTED_ROWS:
+        values = block.X.T[columns].astype(np.float64)
+        return _tally_of(values, np.broadcast_to(block.all_weights(), values.shape))
+    shape = len(columns), MOST_VALUES + 1
+    tables = Tables(
+        np.empty(shape),
+        np.zeros(shape),
+        np.zeros(len(columns), np.int64),
+        np.zeros((len(columns), 1 << SLOT_BITS), np.int16),
     )
+    division = split(-(-len(columns) // GROUP), 8 * GROUP * block.n_rows, n_jobs)
+    tally_values(division, block.X, block.weights, columns, tables)
+    width = max(1, tables.sizes.max())
+    values = np.where(np.arange(width) < tables.sizes[:, None], tables.values[:, :width], np.nan)
+    return _tally_of(values, tables.masses[:, :width])
 
 
-def _scales(values: Array) -> tuple[Array, Array]:
-    """Each row's median spacing times the number of spacings, and that number."""
-    spacings, counts = sorted_spacings(values)
-    return spacings[np.arange(len(values)), (counts - 1) // 2] * counts, counts
+def tally_columns(source: RowSource, columns: Array) -> Tally:
+    summarise = functools.partial(_tally_block, columns.astype(np.int64), source.n_jobs)
+    return source.reduce(summarise, _merge_tallies, 8 * len(columns))
 
 
-@np.errstate(all="ignore")  # a pass over the rows reports overflow
+def _products(columns: Columns, block: RowBlock) -> Array:
+    """`scaled_products` of the complete rows, and a last row that holds their number."""
+    X, weights, n_terms = block.X, block.weights, block.X.shape[1] + 1
+    if block.allows_nan:
+        is_complete = ~np.isnan(X).any(axis=1)
+        X, weights = X[is_complete], weights[is_complete] if len(weights) else weights
+    terms, products = np.empty((n_terms, len(X))), np.empty((n_terms + 1, n_terms))
+    terms[:-1], products[-1] = X.T, len(X)
+    scaled_products(terms, weights, columns, products[:-1])
+    return products
+
+
+def _add_relations(columns: Columns, products: Array, n_jobs: int | None) -> None:
+    """Set the covariance and the dependent columns, if the rows outnumber the columns."""
+    n_features = products.shape[1] - 1
+    if products[-1, 0] > n_features:
+        shape = 1, n_features, n_features
+        covariance, correlations, factor = np.empty(shape), np.empty(shape), np.zeros(shape)
+        check_factorised(
+            find_dependent(products, covariance, correlations, factor, n_jobs or 0, columns),
+            n_features,
+        )
+        columns.covariance = covariance[0]
+
+
+def _find_relations(source: RowSource, preview: RowBlock, columns: Columns) -> None:
+    """Rows beyond the preview are read only if they matter."""
+    if preview.n_rows == source.n_rows and not source.has_weights:
+        return _add_relations(columns, _products(columns, preview), source.n_jobs)
+    if not columns.n_rounded and preview.n_rows < source.n_rows:
+        seen = columns.copy()
+        _add_relations(seen, _products(seen, preview), source.n_jobs)
+        if not any_of(seen.is_dependent):
+            return
+    cost = (_CYCLES_PER_CELL + source.n_features) * source.n_features
+    with np.errstate(all="ignore"):
+        products = source.reduce(functools.partial(_products, columns), operator.add, cost)
+    if any_of(np.isnan(products)):
+        source.check_finite()
+    _add_relations(columns, products, source.n_jobs)
+
+
+def _describe(values: Array, masses: Array) -> tuple[Columns, bool]:
+    columns = Columns(Width(len(values)))
+    is_finite = describe_columns(
+        values, masses, np.empty((N_SCRATCH_ROWS, values.shape[1])), columns
+    )
+    return columns, is_finite
+
+
+def _recount(source: RowSource, columns: Columns) -> None:
+    """Describe again, from all the rows and their weights, the columns that have few values."""
+    if not len(few := np.flatnonzero(columns.n_spacings < MOST_VALUES)):
+        return
+    tally = tally_columns(source, few)
+    if np.isinf(tally.values).any() or not tally.sizes().all():
+        source.check_finite()
+    own = _describe(*tally)[0]
+    is_cut_short = (tally.sizes() > MOST_VALUES) & ~columns.is_constant[few]
+    own.scales[is_cut_short] = np.fmax(own.scales, columns.scales[few])[is_cut_short]
+    np.copyto(own.middles, columns.middles[few], where=~np.isnan(columns.middles[few]))
+    for name in ("middles", "scales", "steps", "variances", "has_many_values", "is_constant"):
+        getattr(columns, name)[few] = getattr(own, name)
+    columns.n_rounded = own.n_rounded
+
+
+def is_sorted_whole(source: RowSource) -> bool:
+    """Whether the profile sorts all the rows, and so needs no tally unless they have weights."""
+    return source.n_rows <= _PROFILE_ROWS or source.n_rows * source.n_features <= _SORTED_CELLS
+
+
 def profile_columns(source: RowSource, *, find_relations: bool) -> Columns:
     """A preview shows which columns are continuous. All the rows decide about the others."""
-    preview, n_features = source.preview(_PROFILE_ROWS), source.n_features
-    preview.check_finite()
-    values = np.sort(preview.X.T.astype(np.float64, order="C"), axis=1)
-    middles = values[np.arange(n_features), (np.count_nonzero(values == values, axis=1) - 1) // 2]
-    scales, n_spacings = _scales(values)
-    steps, variances = np.zeros(n_features), np.zeros(n_features)
-    if len(few := np.flatnonzero(n_spacings < MOST_VALUES)):
-        tally = tally_columns(source, few)
-        if np.isinf(tally.values).any() or not tally.sizes().all():
-            source.check_finite()
-        own_scales, n_spacings[few] = _scales(tally.values)
-        is_cut_short = tally.sizes() > MOST_VALUES
-        scales[few] = np.where(is_cut_short, np.fmax(scales[few], own_scales), own_scales)
-        middles[few] = np.where(np.isnan(middles[few]), tally.values[:, 0], middles[few])
-        steps[few], variances[few] = grid_steps(tally), tally.variances()
-    is_constant = n_spacings == 0
-    sizes = np.minimum(np.abs(middles[is_constant]), _LARGEST)
-    scales[is_constant] = np.where(sizes > 0, sizes, 1)
-    has_many_values = ~is_constant & ((steps == 0) | (n_spacings >= _MANY_VALUES - 1))
-    columns = Columns(
-        middles=middles,
-        scales=scales,
-        steps=steps,
-        variances=variances,
-        has_many_values=has_many_values,
-        is_constant=is_constant,
-        is_dependent=np.zeros(n_features, bool),
-        covariance=None,
-        has_gaps=source.has_gaps,
-        is_wide=source.n_rows <= n_features,
-    )
+    n_features = source.n_features
+    preview = source.preview(source.n_rows if is_sorted_whole(source) else _PROFILE_ROWS)
+    values = preview.X.T.astype(np.float64, order="C")
+    values.sort()
+    columns, is_finite = _describe(values, _ALL_ONES)
+    if not is_finite:
+        preview.check_finite()
+    if preview.n_rows < source.n_rows or source.has_weights:
+        _recount(source, columns)
+    columns.has_gaps, columns.is_wide = bool(source.has_gaps), source.n_rows <= n_features
     if find_relations and n_features > 1 and not columns.is_wide:
-        return _with_relations(source, preview, columns)
+        _find_relations(source, preview, columns)
     return columns

@@ -11,7 +11,7 @@ from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.parameters import Gaussians
-from fastmix.mixture._columns import Columns
+from fastmix._kernels.gaussian.columns import Columns
 from fastmix.mixture._em import Mixture
 
 CRITERIA = ("bic", "aic", "icl")

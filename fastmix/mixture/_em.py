@@ -1,37 +1,104 @@
-"""One EM step."""
+"""EM on one table: the problem, and the two drivers of its compiled stages.
 
+Small tables in memory are stepped by compiled code. For all others, Python takes each E-step over
+the source's blocks, under the fastest accurate plan, and calls the same M-step and `advance`.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._data.reductions import any_of
+from fastmix._data.checks import FLOAT64
+from fastmix._data.dense import ArraySource
+from fastmix._data.progress import Advance, silent
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import CovarianceType
-from fastmix._gaussian.estimation import estimate
-from fastmix._gaussian.evaluation import evaluate, log_of
+from fastmix._engine.threads import LAUNCH_CYCLES, serial_blas
+from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError, check_factorised
+from fastmix._gaussian.estimation import (
+    Labeller,
+    Summariser,
+    estimate,
+    expected,
+    from_array,
+    labelled,
+)
+from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.moments import Moments
-from fastmix._gaussian.parameters import Gaussians
-from fastmix._gaussian.plan import Plan, careful_plan, choose_plan, fastest_plan, gappy_plan
-from fastmix._gaussian.summary import Labeller, Summariser, expected, labelled
-from fastmix.mixture._columns import Columns
+from fastmix._gaussian.packing import bind_e_step, room_for
+from fastmix._gaussian.parameters import Gaussians, log_of
+from fastmix._gaussian.plan import (
+    Plan,
+    careful_plan,
+    choose_plan,
+    fastest_plan,
+    gappy_plan,
+    is_small_fit,
+)
+from fastmix._kernels.gaussian import iterate, state
+from fastmix._kernels.gaussian.columns import Columns
+from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.state import MOST_BOUNDS, Pass, Prior, Rule, Sizes, State
 from fastmix.mixture._floors import Floor
-from fastmix.mixture._given import Given
 
-# Keeps a starved component's weight positive, as in scikit-learn.
-_LEAST_MASS = 10 * np.finfo(np.float64).eps
-# With less of a row than this, a component has lost all its rows.
-_STARVED = 1e-10
-_NOTHING = Given()
+# A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains grew tenfold as
+# they can near a saddle point. Being per row, it does not depend on the scale of the weights.
+AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
+_LEAST_PLATEAU_SHARE = 1e-3  # keeps the tolerance above float32's rounding noise
+_STARVED = 1e-10  # with less of a row than this, a component has lost all its rows
+
+Blend = Callable[[Moments], Moments]  # from the moments of the rows to those of the M-step
 
 
-class Mixture(NamedTuple):
-    weights: Array
-    log_weights: Array  # what a pass adds to each component's log density
-    gaussians: Gaussians
-    plan: Plan
-    moments: Moments  # that it was made from, with each mass as a share of the total
+class Mixture:
+    """A state, with its arrays in scikit-learn's shapes."""
+
+    def __init__(self, kind: CovarianceType, values: State) -> None:
+        self.kind, self.state = kind, values
+
+    @classmethod
+    def given(
+        cls, weights: Array, gaussians: Gaussians, log_weights: Array | None = None
+    ) -> "Mixture":
+        """A start with exactly these parameters."""
+        kind, means, covariances, factors = gaussians
+        values, n_features = State(kind.sizes(*means.shape)), means.shape[1]
+        _set_moments(values, kind, Moments(weights, means, covariances))
+        values.weights[:] = weights
+        values.means[:] = means
+        values.covariances[:] = values.row_covariances
+        values.log_weights[:] = log_of(weights) if log_weights is None else log_weights
+        values.factors[:] = kind.stored(factors, n_features)
+        values.precision_diagonals[:] = kind.precision_diagonals(factors)
+        return cls(kind, values)
+
+    @property
+    def weights(self) -> Array:
+        return self.state.weights
+
+    @property
+    def log_weights(self) -> Array:
+        return self.state.log_weights
+
+    @property
+    def gaussians(self) -> Gaussians:
+        kind, values = self.kind, self.state
+        return Gaussians(
+            kind,
+            values.means,
+            kind.from_stored(values.covariances),
+            kind.from_stored(values.factors),
+        )
+
+    @property
+    def moments(self) -> Moments:
+        """Those that it was made from, with each mass as a share of the total."""
+        values = self.state
+        return Moments(values.mass, values.row_means, self.kind.from_stored(values.row_covariances))
 
     def labels(self, block: RowBlock, n_jobs: int | None) -> Array:
         """The most probable component of each of the block's rows."""
@@ -40,103 +107,296 @@ class Mixture(NamedTuple):
         return found.labels
 
 
-@dataclass(frozen=True)
+def _set_moments(values: State, kind: CovarianceType, moments: Moments) -> None:
+    values.mass[:], values.row_means[:] = moments.mass, moments.means
+    values.row_covariances[:] = kind.stored(moments.covariances, moments.means.shape[1])
+
+
+class Given(NamedTuple):
+    """Parameters that the caller gives, as a start or to be held fixed."""
+
+    weights: Array | None = None
+    means: Array | None = None
+    spread: Gaussians | None = None  # its means are not used
+
+
+NOTHING = Given()
+
+
+class Run(NamedTuple):
+    mixture: Mixture
+    bounds: list[float]  # one for each pass over the rows
+    converged: bool
+    # Compiled code may already have ruled out collapses, and starved components and outliers.
+    may_have_collapsed: bool = True
+    may_have_findings: bool = True
+
+    @property
+    def bound(self) -> float:
+        return self.bounds[-1] if self.bounds else -math.inf
+
+
+@dataclass
 class Problem:
-    """The data, and how a maximum-likelihood mixture follows from its moments."""
+    """The rows, and the rule by which a mixture follows from their moments. For one thread."""
 
     source: RowSource
     kind: CovarianceType
+    n_components: int
     floor: Floor
+    is_small: bool  # so only the careful plan is used. Samples keep this: one plan compiles
     columns: Columns | None = None
-    held: Given = _NOTHING  # parameters that are not fitted
-    is_small: bool = False  # so only the careful plan is used. Samples keep this: one plan compiles
-    is_regularised: ClassVar[bool] = False  # by a prior, so few rows cannot flatter a component
+    fixed: Given = NOTHING
+    prior: Prior | None = None
+
+    def __post_init__(self) -> None:
+        self._rule: Rule | None = None
+        self._bound_pass: tuple[Pass, Any] | None = None
+
+    def replace(self, **changes: Any) -> "Problem":
+        twin = object.__new__(Problem)
+        twin.__dict__ = vars(self) | changes
+        twin._rule = None
+        if "source" in changes:
+            twin._bound_pass = None
+        return twin
+
+    @property
+    def profile(self) -> Columns:
+        assert self.columns, "only automatic settings and searches need the columns' profile"
+        return self.columns
 
     @property
     def bound_unit(self) -> float:
         """What users see of the bound, over its value per row."""
-        return 1.0
+        return self.source.total_weight if self.prior else 1.0
 
-    def absorb(self, moments: Moments) -> Moments:
-        """From the moments of a pass to those that the next mixture is made from."""
-        return Moments(moments.mass / sum(moments.mass.tolist()), *moments[1:])
+    @property
+    def rule(self) -> Rule:
+        if self._rule is None:
+            self._rule = Rule(self.kind.sizes(self.n_components, self.source.n_features))
+            self.write_rule(self._rule)
+        return self._rule
 
-    def rows_behind(self, moments: Moments) -> Array:
+    def write_rule(self, rule: Rule) -> None:
+        """Fill a rule. It may be a used one, if that fixed no parameter."""
+        source, prior = self.source, self.prior
+        write_plain_rule(rule, self.kind, source)
+        self.floor.write_into(rule.floor)
+        if prior:
+            # A component without rows returns to the prior, which is how spare ones vanish.
+            rule.is_variational = True
+            rule.starved_mass = 0.0
+            rule.total_weight = source.total_weight
+            rule.prior.assign(prior)
+        if self.fixed is not NOTHING:
+            _fix(rule, self.fixed)
+
+    def rows_behind(self, mixture: Mixture) -> Array:
         """For each component, the rows that its covariance rests on."""
-        rows = moments.mass * self.source.n_observations
+        rows = mixture.state.mass * self.source.n_observations
         return np.full(len(rows), rows.sum() - len(rows) + 1) if self.kind.is_shared else rows
 
-    def is_starved(self, moments: Moments) -> Array:
-        return moments.mass < _STARVED / self.source.n_rows
+    def _m_step(self, values: State, previous: State) -> None:
+        with serial_blas(values.sizes.height**3):
+            check_factorised(m_step(self.rule, values, previous), self.source.n_features)
 
-    def gaussians_for(self, moments: Moments, previous: Gaussians | None) -> Gaussians:
-        """A component that has lost its rows stays as it was."""
-        kind, (mass, means, raw), held = self.kind, moments, self.held
-        if held.means is not None:
-            raw, means = raw + kind.outer(means - held.means, mass, mass), held.means
-        if held.spread:
-            covariances, factors = held.spread.covariances, held.spread.factors
-        else:
-            covariances, factors = self.floor.limit(
-                kind, self.floor.add(kind, raw), self.source.n_jobs
+    def build(self, moments: Moments, previous: Mixture | None = None) -> Mixture:
+        """The M-step on these moments. A component without rows stays as in `previous`."""
+        values = State(self.rule.sizes)
+        _set_moments(values, self.kind, moments)
+        self._m_step(values, previous.state if previous else values)
+        return Mixture(self.kind, values)
+
+    def _in_memory(self) -> Pass | None:
+        """The rows as the compiled driver takes them, if the table suits it."""
+        if self._bound_pass is None and self.suits_compiled_driver():
+            source: Any = self.source
+            rows = Pass(
+                self.kind.sizes(
+                    self.n_components, source.n_features, bool(source.has_gaps)
+                )._replace(span=room_for(source.n_rows))
             )
-        if previous is not None and any_of(starved := self.is_starved(moments)):
-            means = np.where(starved[:, None], previous.means, means)
-            if not (kind.is_shared or held.spread):
-                covariances[starved] = previous.covariances[starved]
-                factors[starved] = previous.factors[starved]
-        return Gaussians(kind, means, covariances, factors)
+            rows.n_rows = source.n_rows
+            self._bound_pass = rows, bind_e_step(rows, source.X, source.weights, by_column=False)
+        return self._bound_pass[0] if self._bound_pass else None
 
-    def weights_for(self, moments: Moments) -> tuple[Array, Array]:
-        """The mixing weights, and `Mixture.log_weights`."""
-        masses = moments.mass + _LEAST_MASS / self.source.n_rows
-        weights = self.held.weights_or(masses / sum(masses.tolist()))
-        return weights, log_of(weights)
-
-    def bound(self, before: Mixture, mean_score: float, after: Mixture) -> float:
-        """What a step from `before` to `after` reports, and EM raises: per row."""
-        return mean_score
+    def suits_compiled_driver(self) -> bool:
+        source, kind = self.source, self.kind
+        has_fast_plans = not source.has_gaps and (kind.can_expand or source.dtype != FLOAT64)
+        return (
+            isinstance(source, ArraySource)
+            and (self.is_small or not has_fast_plans)
+            and is_small_fit(
+                source.n_rows, kind, (self.n_components, source.n_features), source.has_gaps
+            )
+        )
 
     def _plan_for(self, gaussians: Gaussians) -> Plan:
-        if self.is_small:
-            return careful_plan(self.source.n_features)
-        return choose_plan(gaussians, self.source.dtype)
+        if self.source.has_gaps:
+            return gappy_plan(self.source.n_features)
+        return (
+            careful_plan(self.source.n_features)
+            if self.is_small
+            else choose_plan(gaussians, self.source.dtype)
+        )
 
-    def build(self, moments: Moments, previous: Gaussians | None = None) -> Mixture:
-        gaussians = self.gaussians_for(moments, previous)
-        return Mixture(*self.weights_for(moments), gaussians, self._plan_for(gaussians), moments)
+    def _step_by_blocks(
+        self,
+        summariser: Summariser,
+        plan: Plan,
+        start: Array,
+        previous: State,
+        end: State,
+        blend: Blend | None = None,
+    ) -> tuple[float, Plan]:
+        """The mean score and the next plan, after a step into `end` about the means `start`."""
 
-    def given(self, weights: Array, gaussians: Gaussians) -> Mixture:
-        """A start with exactly these parameters."""
-        moments = Moments(weights, gaussians.means, gaussians.covariances)
-        return Mixture(weights, log_of(weights), gaussians, self._plan_for(gaussians), moments)
-
-    def _after_pass(
-        self, summariser: Summariser, plan: Plan, references: Array, previous: Gaussians | None
-    ) -> tuple[float, Mixture]:
-        def fit(moments: Moments) -> tuple[Moments, Gaussians]:
-            absorbed = self.absorb(moments)
-            return absorbed, self.gaussians_for(absorbed, previous)
+        def fit(moments: Moments) -> Gaussians:
+            moments = Moments(moments.mass / sum(moments.mass.tolist()), *moments[1:])
+            _set_moments(end, self.kind, blend(moments) if blend else moments)
+            self._m_step(end, previous)
+            return Mixture(self.kind, end).gaussians
 
         found = estimate(
-            self.source, self.kind, summariser, plan, references, fit, plans_ahead=not self.is_small
+            self.source, self.kind, summariser, plan, start, fit, plans_ahead=not self.is_small
         )
-        moments = found.moments
-        after = Mixture(*self.weights_for(moments), found.gaussians, found.plan, moments)
-        return found.score / self.source.n_rows, after
+        return found.score / self.source.n_rows, found.plan
 
-    def step(self, mixture: Mixture) -> tuple[float, Mixture]:
+    def _step_from(
+        self, start: State, plan: Plan | None, end: State, blend: Blend | None = None
+    ) -> tuple[float, Plan]:
+        old = Mixture(self.kind, start).gaussians
+        summariser = expected(old, start.log_weights, self.source.n_jobs)
+        score, plan = self._step_by_blocks(
+            summariser, plan or self._plan_for(old), old.means, start, end, blend
+        )
+        with serial_blas(start.sizes.height**3):
+            return iterate.bound_of(self.rule, start, score, end), plan
+
+    def step(self, mixture: Mixture, blend: Blend | None = None) -> tuple[float, Mixture]:
         """The bound, and the mixture after one step."""
-        old = mixture.gaussians
-        summariser = expected(old, mixture.log_weights, self.source.n_jobs)
-        plan = gappy_plan(self.source.n_features) if self.source.has_gaps else mixture.plan
-        mean_score, after = self._after_pass(summariser, plan, old.means, old)
-        return self.bound(mixture, mean_score, after), after
+        end = State(self.rule.sizes)
+        return self._step_from(mixture.state, None, end, blend)[0], Mixture(self.kind, end)
 
-    def from_labels(self, labels_of: Labeller, references: Array) -> Mixture:
+    def from_labels(self, labels: Labeller | Array, references: Array) -> Mixture:
         """The mixture of a partition of the rows. Each reference lies in or near its cell."""
+        end = State(self.rule.sizes)
+        if not callable(labels) and (rows := self._in_memory()):
+            rows.partition[: len(labels)] = labels
+            if iterate.fit_partition(self.rule, rows, references, end):
+                return Mixture(self.kind, end)
         plan = careful_plan(self.source.n_features)
         if not self.is_small:
             plan = fastest_plan(self.kind, references, self.source.dtype)
-        summariser = labelled(self.kind, labels_of, references, self.source.n_jobs)
-        return self._after_pass(summariser, plan, references, None)[1]
+        labels_of = labels if callable(labels) else from_array(labels)
+        self._step_by_blocks(
+            labelled(self.kind, labels_of, references, self.source.n_jobs),
+            plan,
+            references,
+            end,
+            end,
+        )
+        return Mixture(self.kind, end)
+
+    def run(
+        self,
+        start: Mixture,
+        tol: float | str,
+        max_iter: int,
+        advance: Advance = silent,
+        previous_bound: float = -math.inf,
+    ) -> Run:
+        """EM with the meaning that the estimators give to `tol`."""
+        if isinstance(tol, str):
+            return self.run_accelerated(
+                start,
+                AUTOMATIC_TOLERANCE,
+                max_iter,
+                advance,
+                plateau_share(self.source, self.kind, self.n_components),
+            )
+        run = state.Run(self.rule.sizes)
+        run.tolerance, run.last_bound = tol / self.bound_unit, previous_bound
+        return self._drive(run, start, max_iter, advance)
+
+    def run_accelerated(
+        self,
+        start: Mixture,
+        tolerance: float,
+        max_iter: int,
+        advance: Advance = silent,
+        plateau_share: float = 1.0,
+    ) -> Run:
+        """EM with momentum, until a step gains less than `tolerance` per row."""
+        run = state.Run(self.rule.sizes)
+        run.is_accelerated, run.tolerance, run.plateau_share = True, tolerance, plateau_share
+        return self._drive(run, start, max_iter, advance)
+
+    def _drive(self, run: state.Run, start: Mixture, max_iter: int, advance: Advance) -> Run:
+        run.current.assign(start.state)
+        rule, rows, plan = self.rule, self._in_memory(), None
+        bounds: list[float] = []
+        while len(bounds) < max_iter and not run.is_converged:
+            run.most_bounds = min(steps_per_call(rule.sizes), max_iter - len(bounds))
+            with serial_blas(rule.sizes.height**3 if rows else 0):
+                is_done = rows and iterate.iterate(rule, rows, run)
+            if not is_done:
+                plan = self.advance_by_blocks(run, plan)
+            new, run.n_bounds = run.bounds[: run.n_bounds].tolist(), 0
+            bounds += new
+            report(new, advance)
+        return Run(Mixture(self.kind, run.current.copy()), bounds, bool(run.is_converged))
+
+    def advance_by_blocks(self, run: state.Run, plan: Plan | None) -> Plan | None:
+        """Take one step of the run. `plan`, like the result, suits the run's current mixture."""
+        bound, next_plan = -math.inf, plan
+        if not run.streak:
+            bound, next_plan = self._step_from(run.current, plan, run.stepped)
+        else:
+            with contextlib.suppress(NotPositiveDefiniteError):
+                bound, next_plan = self._step_from(run.extrapolated, None, run.stepped)
+        with serial_blas(run.sizes.height**3):
+            return next_plan if iterate.advance(self.rule, run, bound) else plan
+
+
+def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) -> float:
+    """How much lower a plateau can lie where there are more parameters than rows.
+
+    A component then bends towards a row of which it has a tiny share, and so gains more of it. The
+    share that sets this off falls with the rows per parameter, and a gain goes as its square.
+    """
+    n_parameters = (
+        kind.n_parameters(n_components, source.n_features) + n_components * source.n_features
+    )
+    return min(max((source.n_rows / n_parameters) ** 2, _LEAST_PLATEAU_SHARE), 1)
+
+
+def steps_per_call(sizes: Sizes) -> int:
+    """How many steps compiled code may take before Ctrl-C is due. Each may need eigenvectors."""
+    cycles = sizes.n_components * sizes.height * sizes.n_features * (20 + 3 * sizes.height)
+    return min(MOST_BOUNDS, 1 + int(LAUNCH_CYCLES / cycles))
+
+
+def write_plain_rule(rule: Rule, kind: CovarianceType, source: RowSource) -> None:
+    """Fill a rule for maximum likelihood, but for its floor."""
+    rule.n_rows, rule.n_jobs, rule.is_variational = source.n_rows, source.n_jobs or 0, False
+    _, rule.has_matrices, rule.is_shared, rule.is_isotropic = kind
+    rule.starved_mass = _STARVED / source.n_rows
+
+
+def _fix(rule: Rule, given: Given) -> None:
+    (weights, means, spread), fixed = given, rule.fixed
+    if spread is not None:
+        rule.fixes_covariances = True
+        fixed.assign(Mixture.given(np.ones(len(spread.means)), spread).state)
+    if weights is not None:
+        rule.fixes_weights, fixed.weights[:] = True, weights
+    if means is not None:
+        rule.fixes_means, fixed.means[:] = True, means
+
+
+def report(bounds: list[float], advance: Advance) -> None:
+    """Show some steps on the progress bar."""
+    for bound in bounds if advance is not silent else ():
+        advance(log_likelihood=bound)

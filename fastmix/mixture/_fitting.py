@@ -1,8 +1,9 @@
 """What the estimators that are fitted by EM share."""
 
-import functools
+import itertools
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from fastmix._data.checks import (
     as_parameter,
-    as_random_state,
     check_flag,
     check_integer,
     check_non_negative,
@@ -19,27 +19,52 @@ from fastmix._data.checks import (
 )
 from fastmix._data.estimator import atomic
 from fastmix._data.progress import Advance, progress
+from fastmix._data.randomness import RandomNumbers, as_seed
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import covariance_type
-from fastmix._gaussian.layout import is_small_job
+from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.parameters import with_matching_covariances
+from fastmix._gaussian.plan import is_small_fit
+from fastmix._kernels.gaussian.columns import Columns
+from fastmix._kernels.gaussian.whole import FALLBACKS
 from fastmix.mixture._automatic_start import automatic_starts
-from fastmix.mixture._columns import Columns
-from fastmix.mixture._diagnosis import degeneracies, explained_failure, warn_of
-from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._columns import redundant
+from fastmix.mixture._diagnosis import as_warnings, degeneracies, explained, has_collapsed
+from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._floors import Floor
-from fastmix.mixture._loop import Run, run_from
-from fastmix.mixture._missing import check_no_empty_column, mixture_source, names_missing_option
-from fastmix.mixture._runs import best_run, keeping_slopes
+from fastmix.mixture._in_memory import WholeFit
+from fastmix.mixture._input import (
+    check_no_empty_column,
+    check_two_rows,
+    mixture_source,
+    names_missing_option,
+)
 from fastmix.mixture._scoring import MixtureModel
-from fastmix.mixture._slopes import profile_table
+from fastmix.mixture._slopes import floor_that_keeps_slopes, profile_table
 from fastmix.mixture._starts import STARTS, seeding_problem
 
+_LOWERINGS = 3  # of the floor, where it bends a slope
+_MINIMUMS = {"n_components": 1, "max_iter": 0, "n_init": 1, "verbose": 0, "verbose_interval": 1}
 
-def check_two_rows(source: RowSource) -> None:
-    if source.n_observations < 2:
-        raise ValueError("X has 1 sample, and a mixture needs at least 2.")
+
+def _best_run(
+    problem: Problem,
+    attempts: Iterable[Iterable[Mixture]],
+    run_from: Callable[[Mixture], Run],
+    *,
+    avoids_collapse: bool,
+) -> Run:
+    """Each attempt is a start, and then others in case the run from it collapses."""
+
+    def judged_runs() -> Iterator[tuple[bool, Run]]:
+        for starts in attempts:
+            for run in map(run_from, itertools.islice(starts, 1 + FALLBACKS)):
+                is_sound = not (avoids_collapse and has_collapsed(problem, run.mixture))
+                yield is_sound, run
+                if is_sound:
+                    break
+
+    return max(judged_runs(), key=lambda judged: (judged[0], judged[1].bound))[1]
 
 
 class EMEstimator(MixtureModel, ABC):
@@ -55,6 +80,7 @@ class EMEstimator(MixtureModel, ABC):
     lower_bound_: float
     converged_: bool
     redundant_features_: Array
+    _has_prior = False
 
     @property
     def _count(self) -> int:
@@ -62,18 +88,11 @@ class EMEstimator(MixtureModel, ABC):
         return int(self.n_components)
 
     @abstractmethod
-    def _specialise(self, problem: Problem) -> Problem:
+    def _specialise(self, problem: Problem) -> None:
         """Add what this estimator knows or assumes to the maximum-likelihood problem."""
 
     def _check_parameters(self) -> None:
-        minimums = {
-            "n_components": 1,
-            "max_iter": 0,
-            "n_init": 1,
-            "verbose": 0,
-            "verbose_interval": 1,
-        }
-        for name, minimum in minimums.items():
+        for name, minimum in _MINIMUMS.items():
             check_integer(getattr(self, name), name, minimum)
         for name in ("tol", "reg_covar"):
             if not is_auto(value := getattr(self, name)):
@@ -82,7 +101,7 @@ class EMEstimator(MixtureModel, ABC):
         check_flag(self.warm_start, "warm_start")
 
     def _problem(self, source: RowSource, columns: Columns | None = None) -> Problem:
-        kind = covariance_type(self.covariance_type)
+        kind = self._kind()
         if columns is None and (
             is_auto(self.reg_covar) or is_auto(self.init_params) or source.has_gaps
         ):
@@ -91,12 +110,18 @@ class EMEstimator(MixtureModel, ABC):
             floor = Floor.automatic(columns, kind, source.n_jobs)
         else:
             floor = Floor.fixed(float(self.reg_covar))
-        is_small = is_small_job(source.n_rows, kind, (self._count, source.n_features))
-        return self._specialise(Problem(source, kind, floor, columns, is_small=is_small))
+        return self._problem_under(source, floor, columns)
 
-    def _starts(self, problem: Problem, rng: np.random.RandomState) -> list[Mixture]:
+    def _problem_under(self, source: RowSource, floor: Floor, columns: Columns | None) -> Problem:
+        kind, count = self._kind(), self._count
+        is_small = is_small_fit(source.n_rows, kind, (count, source.n_features))
+        problem = Problem(source, kind, count, floor, is_small, columns)
+        self._specialise(problem)
+        return problem
+
+    def _starts(self, problem: Problem, rng: np.random.RandomState) -> Iterable[Mixture]:
         if is_auto(self.init_params):
-            return automatic_starts(problem, self._count, rng)
+            return automatic_starts(problem, rng)
         return [
             STARTS[self.init_params](seeding_problem(problem, self._count, rng), self._count, rng)
         ]
@@ -110,23 +135,66 @@ class EMEstimator(MixtureModel, ABC):
                 f"n_components and X, but it has {gaussians.means.shape}."
             )
         weights = as_parameter(self.weights_, "weights_", shape[:1])
-        start = problem.given(weights, with_matching_covariances(gaussians, self.n_jobs))
-        return start._replace(log_weights=self._log_weights(gaussians))
-
-    def _run(self, problem: Problem, advance: Advance, resumes: bool) -> tuple[Problem, Run]:
-        """The best run, and the problem with the floor that it ended under."""
-        run = functools.partial(
-            run_from, tol=self.tol, max_iter=int(self.max_iter), advance=advance
+        return Mixture.given(
+            weights, with_matching_covariances(gaussians, self.n_jobs), self._log_weights(gaussians)
         )
-        best = self._best_run(problem, functools.partial(run, problem), resumes)
-        return keeping_slopes(problem, best, run, int(self.max_iter))
 
-    def _best_run(self, problem: Problem, run: Callable[..., Run], resumes: bool) -> Run:
+    @property
+    def _draws_one_seed(self) -> bool:
+        """Whether a fit takes just a seed from NumPy's global generator, if it needs that."""
+        return is_auto(self.init_params)
+
+    def _has_given_parameters(self) -> bool:
+        return False
+
+    def _first_run(
+        self, source: RowSource, columns: Columns | None, advance: Advance
+    ) -> tuple[Problem, Run]:
+        """The best run from new starts."""
+        tol, max_iter, whole, random_state = self.tol, int(self.max_iter), None, self.random_state
+        if self._draws_one_seed:
+            random_state = as_seed(None) if random_state is None else random_state
+            if is_auto(self.reg_covar) and self.n_init == 1 and not self._has_given_parameters():
+                whole = WholeFit.of(source, self._kind(), self._count, tol, max_iter)
+        with RandomNumbers(random_state) as rng:
+            if whole and not self._has_prior and (found := whole.profile_and_run(rng, advance)):
+                return found
+            problem = self._problem(source, columns)
+            return problem, (whole and whole.run(problem, rng, advance)) or _best_run(
+                problem,
+                (self._starts(problem, rng) for _ in range(self.n_init)),
+                lambda start: problem.run(start, tol, max_iter, advance),
+                avoids_collapse=is_auto(self.init_params),
+            )
+
+    def _run(
+        self, source: RowSource, columns: Columns | None, advance: Advance, resumes: bool
+    ) -> tuple[Problem, Run]:
+        """The best run, and the problem with the floor that it ended under."""
+        tol, max_iter = self.tol, int(self.max_iter)
         if resumes:
-            return run(self._resume(problem), previous_bound=self.lower_bound_ / problem.bound_unit)
-        rng = as_random_state(self.random_state)
-        attempts = (self._starts(problem, rng) for _ in range(self.n_init))
-        return best_run(problem, attempts, run, avoids_collapse=is_auto(self.init_params))
+            problem = self._problem(source, columns)
+            run = problem.run(
+                self._resume(problem),
+                tol,
+                max_iter,
+                advance,
+                self.lower_bound_ / problem.bound_unit,
+            )
+        else:
+            problem, run = self._first_run(source, columns, advance)
+        for _ in range(_LOWERINGS if run.bounds else 0):
+            if (floor := floor_that_keeps_slopes(problem, run.mixture)) is None:
+                break
+            problem = problem.replace(floor=floor)
+            more = problem.run(
+                problem.build(run.mixture.moments, run.mixture),
+                tol,
+                max_iter - len(run.bounds),
+                advance,
+            )
+            run = more._replace(bounds=run.bounds + more.bounds)
+        return problem, run
 
     def _store(self, problem: Problem, mixture: Mixture) -> None:
         self._set_parameters(mixture.weights, mixture.gaussians)
@@ -135,37 +203,51 @@ class EMEstimator(MixtureModel, ABC):
         self, source: RowSource, columns: Columns | None = None, resumes: bool = False
     ) -> tuple[Problem, Run]:
         source.check_enough_rows(self._count, "n_components")
-        check_no_empty_column(source)
-        problem = self._problem(source, columns)
-        with (
-            explained_failure(problem),
-            progress(
+        try:
+            with progress(
                 self.verbose, "EM", "iterations", interval=int(self.verbose_interval)
-            ) as advance,
-        ):
-            problem, run = self._run(problem, advance, resumes)
+            ) as advance:
+                problem, run = self._run(source, columns, advance, resumes)
+        except NotPositiveDefiniteError as error:
+            raise explained(error, source, self._kind()) from None
         self._store(problem, run.mixture)
         self.__dict__.pop("redundant_features_", None)
         if problem.columns:
-            self.redundant_features_ = problem.columns.redundant(problem.kind)
-        self.converged_, self.n_iter_ = run.converged, len(run.bounds)
-        self.lower_bounds_ = [bound * problem.bound_unit for bound in run.bounds]
-        self.lower_bound_ = run.bound * problem.bound_unit
+            self.redundant_features_ = redundant(problem.columns, problem.kind).nonzero()[0]
+        self.converged_, self.n_iter_, unit = run.converged, len(run.bounds), problem.bound_unit
+        self.lower_bounds_ = [bound * unit for bound in run.bounds]
+        self.lower_bound_ = run.bound * unit
         return problem, run
 
     def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:
         """Sentences on what is degenerate about the fit. A start alone is not judged."""
-        if not (is_auto(self.reg_covar) and run.bounds):
+        if not (
+            is_auto(self.reg_covar)
+            and run.bounds
+            and (run.may_have_collapsed or run.may_have_findings)
+        ):
             return []
-        return degeneracies(problem, run.mixture, getattr(names_from, "feature_names_in_", None))
+        return degeneracies(problem, run, getattr(names_from, "feature_names_in_", None))
 
     def _unconverged(self) -> list[str]:
         if self.converged_ or not self.max_iter:
             return []
         return [f"EM did not converge in max_iter={self.max_iter} iterations. Raise it or tol."]
 
-    @atomic
     @names_missing_option
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> list[Warning]:
+        self._check_parameters()
+        source = mixture_source(
+            self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
+        )
+        check_two_rows(source)
+        check_no_empty_column(source)
+        problem, run = self._fit_source(
+            source, resumes=self.warm_start and hasattr(self, "converged_")
+        )
+        return as_warnings(self._unconverged(), self._findings(problem, run, self))
+
+    @atomic
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the mixture. If this fails, the estimator stays as it was.
 
@@ -176,15 +258,8 @@ class EMEstimator(MixtureModel, ABC):
         sample_weight : array-like of shape (n_samples,), optional
             A weight of w counts as w copies of the row.
         """
-        self._check_parameters()
-        source = mixture_source(
-            self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
-        )
-        check_two_rows(source)
-        problem, run = self._fit_source(
-            source, resumes=self.warm_start and hasattr(self, "converged_")
-        )
-        warn_of(self._unconverged(), self._findings(problem, run, self))
+        for warning in self._fit(X, sample_weight):
+            warnings.warn(warning, stacklevel=3)
         return self
 
     def fit_predict(

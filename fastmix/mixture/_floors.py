@@ -1,21 +1,25 @@
-"""Floors under covariances: the two meanings of `reg_covar`."""
+"""Floors under covariances: the two meanings of `reg_covar`. See docs/numerics.md."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmix._data.reductions import all_finite, largest
+from fastmix._engine.blas import product
 from fastmix._engine.memory import Array
-from fastmix._engine.threads import serial_blas
-from fastmix._gaussian.covariance import FULL, SPHERICAL, CovarianceType
-from fastmix._gaussian.factors import product
+from fastmix._gaussian.covariance import FULL, CovarianceType
 from fastmix._gaussian.parameters import Gaussians
-from fastmix.mixture._columns import Columns
-
-_SMALLEST = 1e-300
-_OWN_SHARE = 1e-10  # of a component's own variances
-POINT_SHARE = 1e-12  # of a column's squared scale
-_FLAT_SHARE = 1e-6  # the same, where all the data is flat. It outweighs any component's own share
-_ROUNDING_SHARE = 1e-8  # of the rounding limit: bounds the eigenvalues that `_widen` must resolve
+from fastmix._kernels.gaussian.columns import MOST_ROUNDING_LOAD, Columns
+from fastmix._kernels.gaussian.floor import (
+    OWN_SHARE,
+    POINT_SHARE,
+    ROUNDING_SHARE,
+    SMALLEST,
+    automatic_floor,
+    make_diagonal_root,
+)
+from fastmix._kernels.gaussian.state import Limits
+from fastmix._kernels.linalg import eigh
 
 
 class Floor(NamedTuple):
@@ -33,46 +37,44 @@ class Floor(NamedTuple):
         return cls(amount)
 
     @classmethod
-    @np.errstate(over="ignore")
-    def automatic(cls, columns: Columns, kind: CovarianceType, n_jobs: int | None) -> "Floor":
-        """In the columns' units. Its limit is nowhere above the covariance of the whole table."""
-        shares = np.full(len(columns.scales), POINT_SHARE)
-        shares[columns.redundant(kind)] = _FLAT_SHARE
-        added = shares * columns.scales**2 + _SMALLEST
-        rounding = np.minimum(columns.steps**2 / 12, columns.variances)
-        if kind is SPHERICAL:  # its one variance must not be swamped by the widest column
-            varying = rounding[~columns.is_constant]
-            rounding = varying.min(keepdims=True) * len(varying) / len(added) if len(varying) else 0
-            return cls(added.min(keepdims=True), _OWN_SHARE, rounding if np.any(rounding) else None)
-        if kind.has_matrices and columns.is_wide and not columns.has_gaps:
-            # Most directions have no width, so adding does the limit's job without eigenvectors.
-            return cls(added + rounding, _OWN_SHARE)
-        floor = cls(added, _OWN_SHARE, rounding if rounding.any() else None)
-        if columns.has_gaps and columns.is_constant.any():
-            # Gaps hand a variance on to the next step, so on a constant column additions pile up.
-            point = np.where(columns.is_constant, added * (POINT_SHARE / _FLAT_SHARE), added)
-            floor = cls(point, _OWN_SHARE, np.where(columns.is_constant, added, rounding))
-        if not kind.has_matrices or floor.rounding is None:
+    def automatic(
+        cls, columns: Columns, kind: CovarianceType, n_jobs: int | None, *, gives_way: bool = True
+    ) -> "Floor":
+        """In the columns' units. If it `gives_way`, its limit is nowhere above the table's own."""
+        limits = Limits(kind.sizes(1, columns.sizes.n_features))
+        automatic_floor(columns, kind.has_matrices, kind.is_isotropic, gives_way, limits)
+        floor, covariance = cls.read_from(limits, kind), columns.covariance
+        if (
+            floor.rounding is None
+            or not (kind.has_matrices and gives_way)
+            or columns.rounding_load < MOST_ROUNDING_LOAD
+            or covariance is None
+            or not all_finite(covariance)
+        ):
             return floor
-        if columns.covariance is not None and np.isfinite(columns.covariance).all():
-            table = cls(added, _OWN_SHARE).add(FULL, columns.covariance)
-            floor = floor.lowered(*floor.thin_directions(FULL.factorise(table, n_jobs)))
-        return floor._replace(added=floor.added + _ROUNDING_SHARE * floor.rounding)
+        floor = floor._replace(added=limits.plain_added.copy())
+        # With gaps, a constant column has its width from the limit, which must stay.
+        table = cls(floor.added + floor.rounding * columns.is_constant, OWN_SHARE).add(
+            FULL, covariance
+        )
+        floor = floor.lowered(*floor.thin_directions(FULL.factorise(table, n_jobs)))
+        return floor._replace(added=floor.added + ROUNDING_SHARE * floor.rounding)
 
     @classmethod
-    def for_starts(cls, columns: Columns, kind: CovarianceType) -> "Floor":
-        """The automatic floor with the grids' whole limit, however little the table varies.
-
-        Under a lower one, setting a rare flag's rows apart would beat finding the clusters.
-        """
-        unbounded = columns._replace(variances=np.full(len(columns.steps), np.inf), covariance=None)
-        return cls.automatic(unbounded, kind, 1)
+    def read_from(cls, limits: Limits, kind: CovarianceType) -> "Floor":
+        """A copy of the floor that `automatic_floor` has filled."""
+        width = 1 if kind.is_isotropic else None
+        return cls(
+            limits.added[:width].copy(),
+            OWN_SHARE,
+            limits.rounding[:width].copy() if limits.n_rounded else None,
+        )
 
     @classmethod
     def below(cls, gaussians: Gaussians) -> "Floor":
         """The automatic floor where there are no rows to take the units from."""
         narrowest = 1 / gaussians.kind.precision_diagonals(gaussians.factors)
-        return cls(POINT_SHARE * np.atleast_2d(narrowest).min(axis=0) + _SMALLEST, _OWN_SHARE)
+        return cls(POINT_SHARE * np.atleast_2d(narrowest).min(axis=0) + SMALLEST, OWN_SHARE)
 
     def add(self, kind: CovarianceType, raw: Array) -> Array:
         covariances = raw.copy()
@@ -87,20 +89,14 @@ class Floor(NamedTuple):
         variances[...] = np.maximum(variances - self.added, 0) / (1 + self.own_share)
         return raw
 
-    def limit(
-        self, kind: CovarianceType, covariances: Array, n_jobs: int | None
-    ) -> tuple[Array, Array]:
-        """The covariances, widened in place to the rounding, and their factors."""
-        if self.rounding is not None and not kind.has_matrices:
-            variances = kind.diagonals(covariances)
-            np.maximum(variances, self.rounding, out=variances)
-        factors = kind.factorise(covariances, n_jobs)
-        if self.rounding is not None and kind.has_matrices:
-            with serial_blas(covariances.shape[-1] ** 3):
-                is_widened = self._widen(covariances, factors)
-            if is_widened:
-                factors = kind.factorise(covariances, n_jobs)
-        return covariances, factors
+    def write_into(self, limits: Limits) -> None:
+        """Put this floor into the struct that the M-step reads."""
+        limits.own_share, limits.added[:] = self.own_share, self.added
+        limits.rounding[:] = 0 if self.rounding is None else self.rounding
+        make_diagonal_root(limits)
+        if self.root is not None and len(limits.root) > 1:
+            limits.has_root = True
+            limits.root[: limits.n_rounded, limits.rounding > 0] = self.root.T
 
     def under(self, variances: Array) -> Array:
         """The most of each variance that can be due to the floor."""
@@ -109,14 +105,6 @@ class Floor(NamedTuple):
             + self.added
             + (0 if self.rounding is None else self.rounding)
         )
-
-    def _in_limit_units(self, factors: Array) -> Array:
-        """R^T F, for the rounded columns' rows of each factor F."""
-        rounded = np.flatnonzero(self.rounding)
-        rows = factors.reshape(-1, *factors.shape[-2:])[:, rounded]
-        if self.root is None:
-            return rows * np.sqrt(self.rounding[rounded])[:, None]
-        return product(self.root.T, rows)
 
     def spanned_by(self, directions: Array) -> Array:
         """Directions in the limit's units, as columns, in the units of the rounded columns."""
@@ -129,38 +117,16 @@ class Floor(NamedTuple):
 
         `factor` is that of the covariance's inverse.
         """
-        precisions, directions = _eigenpairs(self._in_limit_units(factor)[0])
-        return directions, np.maximum(precisions, 1)
+        rows = factor[self.rounding > 0]
+        rows = self.spanned_by(rows) if self.root is None else product(self.root.T, rows)
+        precisions, directions = np.empty(len(rows)), np.empty((len(rows), len(rows)))
+        eigh(FULL.square(rows), precisions, directions)
+        return directions.T, np.maximum(precisions, 1)
 
     def lowered(self, directions: Array, excesses: Array) -> "Floor":
         """This floor with its limit divided by `excesses` along those directions."""
-        if excesses.max() == 1:
+        if largest(excesses) == 1:
             return self
         root, rounding = self.spanned_by(directions / np.sqrt(excesses)), self.rounding.copy()
-        rounding[rounding > 0] = np.einsum("ij,ij->i", root, root) + _SMALLEST
+        rounding[rounding > 0] = np.einsum("ij,ij->i", root, root) + SMALLEST
         return self._replace(rounding=rounding, root=root)
-
-    def _widen(self, covariances: Array, factors: Array) -> bool:
-        """Raise every direction that is narrower than the limit to just that width, in place.
-
-        This is the most likely covariance within the limit, so EM still never loses likelihood.
-        """
-        # No eigenvalue of a precision, in units of the limit, exceeds its trace.
-        if self.root is None and (self.rounding @ (factors * factors)).sum(axis=-1).max() <= 1:
-            return False
-        rounded, roots = np.flatnonzero(self.rounding), self._in_limit_units(factors)
-        suspects = np.flatnonzero(np.einsum("cij,cij->c", roots, roots) > 1)
-        if not len(suspects):
-            return False
-        precisions, directions = _eigenpairs(roots[suspects])
-        shortfalls = np.sqrt(1 - 1 / np.maximum(precisions, 1))
-        widening = FULL.square(self.spanned_by(directions * shortfalls[:, None]))
-        stack = covariances.reshape(-1, *covariances.shape[-2:])
-        stack[np.ix_(suspects, rounded, rounded)] += widening
-        return bool(shortfalls.any())
-
-
-def _eigenpairs(roots: Array) -> tuple[Array, Array]:
-    """The eigenvalues and eigenvectors of each `root @ root.T`."""
-    with serial_blas(roots.shape[-2] ** 3):
-        return np.linalg.eigh(FULL.square(roots))

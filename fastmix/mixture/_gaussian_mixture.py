@@ -1,28 +1,35 @@
 """The GaussianMixture estimator."""
 
+import copy
 import math
 import warnings
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 import sklearn.mixture
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from fastmix._data.checks import as_parameter, is_auto
 from fastmix._data.estimator import atomic
 from fastmix._data.tables import in_memory_together
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import covariance_type
+from fastmix._gaussian.covariance import NotPositiveDefiniteError, covariance_type
 from fastmix._gaussian.parameters import as_means, as_mixing_weights, from_covariances
-from fastmix.mixture import _conditioning
-from fastmix.mixture._conditioning import Parameters
-from fastmix.mixture._conversion import convert
-from fastmix.mixture._diagnosis import DegenerateFitWarning, explained_failure, too_little_weight
-from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture import _distribution
+from fastmix.mixture._diagnosis import DegenerateFitWarning, explained, too_little_weight
+from fastmix.mixture._distribution import Parameters
+from fastmix.mixture._em import NOTHING, Given, Mixture, Problem
 from fastmix.mixture._fitting import EMEstimator
-from fastmix.mixture._given import Given, fixed_names, read_given
-from fastmix.mixture._missing import mixture_source, names_missing_option
+from fastmix.mixture._input import (
+    check_no_empty_column,
+    fixed_names,
+    fixed_part,
+    mixture_source,
+    names_missing_option,
+    read_given,
+)
 from fastmix.mixture._starts import matched, start_near
 from fastmix.mixture._streaming import (
     Stream,
@@ -31,6 +38,21 @@ from fastmix.mixture._streaming import (
     step_on_chunk,
     stream_from,
 )
+
+_THEIR_DEFAULTS = {"tol": 1e-3, "reg_covar": 1e-6, "init_params": "kmeans"}
+
+
+def _convert(model: Any, target_class: type) -> Any:
+    """A `target_class` with the parameters that it knows, and all the fitted attributes."""
+    check_is_fitted(model, "means_")
+    target, settings = target_class(), model.get_params()
+    shared = {name: settings[name] for name in target.get_params() if name in settings}
+    automatic = {name: value for name, value in _THEIR_DEFAULTS.items() if is_auto(shared[name])}
+    target.set_params(**copy.deepcopy(shared | automatic))
+    for name, value in vars(model).items():
+        if name.endswith("_") and not name.startswith("_"):
+            setattr(target, name, copy.deepcopy(value))
+    return target
 
 
 class GaussianMixture(EMEstimator):
@@ -142,26 +164,35 @@ class GaussianMixture(EMEstimator):
             self.n_jobs,
         )
 
-    def _specialise(self, problem: Problem) -> Problem:
-        return replace(problem, held=self._given(problem).only(self.fixed))
+    def _specialise(self, problem: Problem) -> None:
+        problem.fixed = fixed_part(self._given(problem), self.fixed)
 
-    def _starts(self, problem: Problem, rng: np.random.RandomState) -> list[Mixture]:
-        given = self._given(problem)
-        if given.weights is not None and given.means is not None and given.spread:
-            return [problem.given(given.weights, given.spread._replace(means=given.means))]
-        if given.means is not None and is_auto(self.init_params):
-            found = [start_near(problem, given.means, rng)]
-        elif is_auto(self.init_params) and not given.is_empty:
-            free = replace(problem, held=Given())
-            found = [matched(free, start, given) for start in super()._starts(free, rng)]
-        else:
+    def _has_given_parameters(self) -> bool:
+        starts = self.weights_init, self.means_init, self.precisions_init
+        return any(each is not None for each in starts) or bool(fixed_names(self.fixed))
+
+    def _starts(self, problem: Problem, rng: np.random.RandomState) -> Iterable[Mixture]:
+        if (given := self._given(problem)) is NOTHING:
+            return super()._starts(problem, rng)
+        weights, means, spread = given
+        if weights is not None and means is not None and spread:
+            return [Mixture.given(weights, spread._replace(means=means))]
+        if not is_auto(self.init_params):
             found = super()._starts(problem, rng)
-        if given.is_empty:
-            return found
-        return [
-            problem.given(given.weights_or(start.weights), given.laid_over(start.gaussians))
+        elif means is not None:
+            found = [start_near(problem, means, rng)]
+        else:
+            free = problem.replace(fixed=NOTHING)
+            found = (matched(free, start, given) for start in super()._starts(free, rng))
+        return (
+            Mixture.given(
+                start.weights if weights is None else weights,
+                (spread or start.gaussians)._replace(
+                    means=start.state.means if means is None else means
+                ),
+            )
             for start in found
-        ]
+        )
 
     def _store(self, problem: Problem, mixture: Mixture) -> None:
         super()._store(problem, mixture)
@@ -197,15 +228,18 @@ class GaussianMixture(EMEstimator):
             stream = stream_from(self._gaussians(), chunk)
         reserve, to_fit = keep_young_rows(stream, chunk, self._count, is_first)
         if to_fit:
+            check_no_empty_column(to_fit)
             self._fit_source(to_fit)
             self._stream |= {"reserve": reserve, "n_fitted": to_fit.n_rows}
             return self
         floor = floor_for(stream, self.reg_covar, self._gaussians())
-        problem = self._specialise(Problem(chunk, self._kind(), floor))
-        with explained_failure(problem):
+        problem = self._problem_under(chunk, floor, None)
+        try:
             self.lower_bound_, mixture = step_on_chunk(
                 problem, self._resume(problem), stream.weight
             )
+        except NotPositiveDefiniteError as error:
+            raise explained(error, chunk, problem.kind) from None
         self._set_parameters(mixture.weights, mixture.gaussians)
         self.lower_bounds_, self.n_iter_, self.converged_ = [self.lower_bound_], 1, False
         weight = stream.weight + chunk.total_weight
@@ -261,11 +295,11 @@ class GaussianMixture(EMEstimator):
         """A copy of a fitted `sklearn.mixture.GaussianMixture`, with its settings."""
         if not isinstance(model, sklearn.mixture.GaussianMixture):
             raise TypeError(f"model must be a sklearn.mixture.GaussianMixture, got {type(model)}.")
-        return convert(model, cls)
+        return _convert(model, cls)
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.mixture.GaussianMixture`. Its defaults take the place of "auto"."""
-        return convert(self, sklearn.mixture.GaussianMixture)
+        return _convert(self, sklearn.mixture.GaussianMixture)
 
     def _over_columns(self, parameters: Parameters, columns: Array) -> Self:
         settings = {name: getattr(self, name) for name in ("random_state", "missing", "n_jobs")}
@@ -276,13 +310,13 @@ class GaussianMixture(EMEstimator):
 
     def _positions(self, columns: Any) -> Array:
         names = getattr(self, "feature_names_in_", None)
-        return _conditioning.column_positions(columns, self._read_means().shape[1], names)
+        return _distribution.column_positions(columns, self._read_means().shape[1], names)
 
     def marginal(self, columns: Any) -> Self:
         """The fitted mixture over `columns` alone: positions, names or a Boolean mask."""
         kept = self._positions(columns)
         return self._over_columns(
-            _conditioning.marginal(self._kind(), self._parameters(), kept), kept
+            _distribution.marginal(self._kind(), self._parameters(), kept), kept
         )
 
     def condition(self, columns: Any, values: ArrayLike) -> Self:
@@ -291,11 +325,11 @@ class GaussianMixture(EMEstimator):
         A Series or dict of `values` is read by its labels: column names, or else positions.
         """
         known, model = self._positions(columns), self._parameters()
-        rest = np.setdiff1d(np.arange(model.means.shape[1]), known)
+        rest = (np.bincount(known, minlength=model.means.shape[1]) == 0).nonzero()[0]
         if not len(rest):
             raise ValueError("columns must leave at least one column for the result.")
         names = self.feature_names_in_[known] if hasattr(self, "feature_names_in_") else None
-        given = as_parameter(_conditioning.in_order_of(known, names, values), "values", known.shape)
+        given = as_parameter(_distribution.in_order_of(known, names, values), "values", known.shape)
         return self._over_columns(
-            _conditioning.conditional(self._kind(), model, known, given, rest), rest
+            _distribution.conditional(self._kind(), model, known, given, rest), rest
         )

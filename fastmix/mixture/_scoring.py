@@ -6,28 +6,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
-from fastmix._data.checks import as_parameter, as_random_state, check_integer
+from fastmix._data.checks import as_parameter, check_integer
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, row_by_row
+from fastmix._data.randomness import as_random_state
 from fastmix._data.reductions import any_of, least
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType, covariance_type
-from fastmix._gaussian.evaluation import evaluate, log_of
-from fastmix._gaussian.imputation import impute
+from fastmix._gaussian.evaluation import evaluate, impute
 from fastmix._gaussian.parameters import (
     Gaussians,
     as_means,
     as_mixing_weights,
     from_covariances,
     from_factors,
+    log_of,
     with_matching_covariances,
 )
-from fastmix._kernels.gaussian.passes import Output
-from fastmix.mixture._conditioning import Parameters
+from fastmix._gaussian.small_calls import evaluate_small
+from fastmix._kernels.gaussian.small_calls import WEIGHTS
 from fastmix.mixture._criteria import Evidence, weigh_evidence
-from fastmix.mixture._missing import mixture_source, names_missing_option
-from fastmix.mixture._sampling import draw_samples
+from fastmix.mixture._distribution import Parameters, draw_samples
+from fastmix.mixture._input import mixture_source, names_missing_option
+
+
+def _check_width(table: Any, gaussians: Gaussians) -> None:
+    if table.shape[1] != gaussians.means.shape[1]:
+        raise ValueError(
+            f"X has {table.shape[1]} features, but means_ has {gaussians.means.shape[1]}."
+        )
 
 
 class MixtureModel(DensityMixin, Estimator):
@@ -79,38 +87,59 @@ class MixtureModel(DensityMixin, Estimator):
             raise ValueError("weights_ must be non-negative, and not all zero.")
         return log_of(weights)
 
+    def _given_weights(self) -> tuple[Any, int]:
+        """What `_log_weights` follows from, unchecked, and its form."""
+        return getattr(self, "weights_", None), WEIGHTS
+
     def _trial(self, n_features: int) -> tuple[Estimator, Array]:
         return self, self._read_means()[:1]
 
     def _read_rows(self, X: ArrayLike, gaussians: Gaussians) -> Array:
         table = self._read_table(X, reset=False, lazy=True)
-        if table.shape[1] != gaussians.means.shape[1]:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but means_ has {gaussians.means.shape[1]}."
-            )
+        _check_width(table, gaussians)
         return table
 
     @names_missing_option
-    def _evaluate(self, X: ArrayLike, **wanted: bool) -> Output:
+    def _evaluate(
+        self, X: ArrayLike, by_component: bool, scores: bool, labels: bool
+    ) -> tuple[Array, ...]:
+        """The fields of `passes.Output`. Few rows take one call, which checks the model too."""
+        self._check_fitted("means_")
+        table, allows_nan = self._read_table(X, reset=False), self.missing == "marginalize"
+        weights, form = self._given_weights()
+        factors = getattr(self, "precisions_cholesky_", None)
+        wanted = by_component, scores, labels
+        if found := evaluate_small(
+            table, self._kind(), weights, self.means_, factors, wanted, form, allows_nan=allows_nan
+        ):
+            return found
         gaussians = self._gaussians()
-        table, log_weights = self._read_rows(X, gaussians), self._log_weights(gaussians)
-        allows_nan = self.missing == "marginalize"
-        return evaluate(table, gaussians, log_weights, self.n_jobs, allows_nan=allows_nan, **wanted)
+        _check_width(table, gaussians)
+        return evaluate(
+            table,
+            gaussians,
+            self._log_weights(gaussians),
+            self.n_jobs,
+            by_component=by_component,
+            scores=scores,
+            labels=labels,
+            allows_nan=allows_nan,
+        )
 
     @row_by_row
     def predict(self, X: ArrayLike) -> Array:
         """The most probable component of each row, of shape (n_samples,)."""
-        return self._evaluate(X, labels=True).labels
+        return self._evaluate(X, by_component=False, scores=False, labels=True)[2]
 
     @row_by_row
     def predict_proba(self, X: ArrayLike) -> Array:
         """Each component's probability for each row, of shape (n_samples, n_components)."""
-        return self._evaluate(X, by_component=True, scores=True).by_component
+        return self._evaluate(X, by_component=True, scores=True, labels=False)[0]
 
     @row_by_row
     def score_samples(self, X: ArrayLike) -> Array:
         """The log-likelihood of each row, of shape (n_samples,)."""
-        return self._evaluate(X, scores=True).scores
+        return self._evaluate(X, by_component=False, scores=True, labels=False)[1]
 
     @names_columns
     @names_missing_option

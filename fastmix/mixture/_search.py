@@ -1,6 +1,8 @@
 """Choosing the number of components and the covariance type."""
 
-from typing import Any, Self
+import copy
+import warnings
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,20 +12,40 @@ from sklearn.utils.validation import check_is_fitted
 from fastmix._data.checks import check_integer, check_option
 from fastmix._data.estimator import Estimator, atomic
 from fastmix._data.progress import progress
+from fastmix._data.randomness import as_seed
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
+from fastmix._engine.tasks import map_on_threads
+from fastmix._engine.threads import thread_count
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
-from fastmix.mixture._collapse import Collapses, collapses, profile_of
 from fastmix.mixture._criteria import CRITERIA, rounding_penalty, weigh_evidence
-from fastmix.mixture._diagnosis import SPIKE_REMEDY, listing, too_little_weight, warn_of
-from fastmix.mixture._em import Problem
-from fastmix.mixture._fitting import check_two_rows
+from fastmix.mixture._diagnosis import (
+    SPIKE_REMEDY,
+    as_warnings,
+    collapses,
+    listing,
+    too_little_weight,
+)
+from fastmix.mixture._em import Problem, Run
 from fastmix.mixture._gaussian_mixture import GaussianMixture
-from fastmix.mixture._loop import Run
-from fastmix.mixture._missing import check_no_empty_column, mixture_source, names_missing_option
+from fastmix.mixture._input import (
+    check_no_empty_column,
+    check_two_rows,
+    mixture_source,
+    names_missing_option,
+)
 from fastmix.mixture._slopes import profile_table
 
 _GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")
+_SMALL_CELLS = 1 << 18
+
+
+class _Entry(NamedTuple):
+    model: GaussianMixture
+    problem: Problem
+    run: Run
+    row: dict[str, Any]  # of `results_`
+    spikes: Array  # for each column, whether a component sits on one value there
 
 
 def _as_list(values: Any, name: str) -> list[Any]:
@@ -66,6 +88,7 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
     """
 
     __module__ = "fastmix.mixture"
+    _draws_one_seed = True
 
     def __init__(
         self,
@@ -97,10 +120,8 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         self.n_jobs = n_jobs
 
     def _grid(self, source: RowSource) -> list[tuple[int, str]]:
-        sizes, types = (
-            _as_list(self.n_components, "n_components"),
-            _as_list(self.covariance_types, "covariance_types"),
-        )
+        sizes = _as_list(self.n_components, "n_components")
+        types = _as_list(self.covariance_types, "covariance_types")
         for size in sizes:
             check_integer(size, "n_components", 1)
         for name in types:
@@ -109,39 +130,52 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         grid = ((int(size), str(name)) for name in types for size in sizes if size <= source.n_rows)
         return list(dict.fromkeys(grid))
 
-    def _model(self, size: int = 1, name: str = "full") -> GaussianMixture:
-        settings = {
-            key: value for key, value in self.get_params().items() if key not in _GRID_SETTINGS
-        }
-        return GaussianMixture(size, covariance_type=name, **settings)
+    def _model(self) -> GaussianMixture:
+        return GaussianMixture(
+            **{key: value for key, value in self.get_params().items() if key not in _GRID_SETTINGS}
+        )
 
-    @atomic
-    @names_missing_option
-    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit every model to X, of shape (n_samples, n_features). Weights count as rows."""
+    def _check_parameters(self) -> None:
         check_option(self.criterion, "criterion", CRITERIA)
         check_integer(self.verbose, "verbose", 0)
         self._model()._check_parameters()
+
+    def _fit_grid(self, source: RowSource, grid: list[tuple[int, str]]) -> list[_Entry]:
+        """A small table's models are fitted side by side. A large one's each have all threads."""
+        columns, template = profile_table(source, find_relations=True), self._model()
+        template.random_state = as_seed(self.random_state)
+        is_small = source.is_resident and source.n_rows * source.n_features <= _SMALL_CELLS
+        n_threads = thread_count(self.n_jobs) if is_small else 1
+        if n_threads > 1:
+            source = copy.copy(source)
+            source.n_jobs = source.sample_n_jobs = 1
+
+        def fit(cell: tuple[int, str]) -> _Entry:
+            model = template._snapshot(n_components=cell[0], covariance_type=cell[1])
+            entry = _entry(model, *model._fit_source(source, columns))
+            model.random_state = self.random_state
+            advance()
+            return entry
+
+        largest_first = sorted(grid, reverse=True)  # so that no thread ends on a long fit alone
+        with progress(self.verbose, "Search", "models", len(grid)) as advance:
+            entries = dict(
+                zip(largest_first, map_on_threads(fit, largest_first, n_threads), strict=True)
+            )
+        return [entries[cell] for cell in grid]
+
+    @names_missing_option
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> list[Warning]:
+        self._check_parameters()
         source = mixture_source(
             self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
         )
         check_two_rows(source)
         check_no_empty_column(source)
-        grid, columns = self._grid(source), profile_table(source, find_relations=True)
-        rows, spikes, best = [], [], None
-        with progress(self.verbose, "Search", "models", len(grid)) as advance:
-            for size, name in grid:
-                model = self._model(size, name)
-                problem, run = model._fit_source(source, columns)
-                collapsed = collapses(problem, run.mixture, reads_rows=True)
-                rows.append(_describe(model, problem, run, collapsed))
-                spikes.append(collapsed.on_one_value.any(axis=0))
-                rank = _rank(rows[-1], self.criterion)
-                if best is None or rank < best[0]:
-                    best = rank, len(rows) - 1, model, problem, run
-                advance()
-        assert best is not None
-        (all_collapsed, _), self.best_index_, self.best_estimator_, problem, run = best
+        entries = self._fit_grid(source, self._grid(source))
+        rows, spikes = [entry.row for entry in entries], [entry.spikes for entry in entries]
+        self.best_index_ = min(range(len(rows)), key=lambda i: _rank(rows[i], self.criterion))
+        self.best_estimator_, problem, run, best, _ = entries[self.best_index_]
         self.results_ = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         self.best_params_ = {
             key: rows[self.best_index_][key] for key in ("n_components", "covariance_type")
@@ -150,12 +184,18 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
             setattr(self.best_estimator_, name, getattr(self, name))
         self.n_iter_ = self.best_estimator_.n_iter_
         findings = too_little_weight(source)
-        if all_collapsed:
+        if best["collapsed"]:
             findings.append("Every fit collapsed, so the simplest was chosen.")
         else:
             findings += self._sizes_ruled_out(np.array(spikes))
         findings += self.best_estimator_._findings(problem, run, self)
-        warn_of(self.best_estimator_._unconverged(), findings)
+        return as_warnings(self.best_estimator_._unconverged(), findings)
+
+    @atomic
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit every model to X, of shape (n_samples, n_features). Weights count as rows."""
+        for warning in self._fit(X, sample_weight):
+            warnings.warn(warning, stacklevel=3)
         return self
 
     def _sizes_ruled_out(self, spikes: Array) -> list[str]:
@@ -225,23 +265,24 @@ def _rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return False, result[criterion] + result["rounding_penalty"]
 
 
-def _describe(
-    model: GaussianMixture, problem: Problem, run: Run, collapsed: Collapses
-) -> dict[str, Any]:
+def _entry(model: GaussianMixture, problem: Problem, run: Run) -> _Entry:
+    collapsed = collapses(problem, run.mixture, reads_rows=True) if run.may_have_collapsed else None
     mixture, n_parameters = run.mixture, model._n_parameters()
     evidence = weigh_evidence(
         problem.source, mixture.gaussians, mixture.log_weights, with_doubt=True
     )
-    return {
+    row = {
         "n_components": model.n_components,
         "covariance_type": model.covariance_type,
         "log_likelihood": evidence.log_likelihood,
         "n_parameters": n_parameters,
         **evidence.criteria(n_parameters),
         "rounding_penalty": rounding_penalty(
-            mixture, profile_of(problem), evidence.n_rows, problem.source.n_jobs
+            mixture, problem.profile, evidence.n_rows, problem.source.n_jobs
         ),
         "converged": run.converged,
-        "collapsed": any(mask.any() for mask in collapsed),
+        "collapsed": collapsed is not None,
         "n_iter": model.n_iter_,
     }
+    spikes = collapsed.on_one_value if collapsed else np.zeros((1, problem.source.n_features), bool)
+    return _Entry(model, problem, run, row, np.logical_or.reduce(spikes))

@@ -1,19 +1,18 @@
 """Keeping the rounding limit from flattening slopes that the table or a component shows."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from fastmix._data.reductions import any_of, largest
 from fastmix._data.sources import RowSource
+from fastmix._engine.blas import product
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import FULL
-from fastmix._gaussian.factors import NotPositiveDefiniteError, product
+from fastmix._gaussian.covariance import FULL, NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
-from fastmix.mixture._collapse import profile_of, rows_needed
-from fastmix.mixture._columns import Columns, profile_columns
+from fastmix._kernels.gaussian.columns import MOST_ROUNDING_LOAD, Columns
+from fastmix.mixture._columns import profile_columns
+from fastmix.mixture._diagnosis import rows_needed
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
-from fastmix.mixture._loop import accelerated_steps, run_em
 
 # Of a residual variance. The rows that a component takes from the next grid value cost less.
 _LEAST_LOSS = 0.01
@@ -25,20 +24,27 @@ _TABLE_STEPS, _TABLE_TOL = 100, 1e-5
 def profile_table(source: RowSource, *, find_relations: bool) -> Columns:
     """The columns' profile. With gaps the complete rows can mislead, so EM finds its relations."""
     columns = profile_columns(source, find_relations=find_relations)
-    is_needed = columns.steps.any() or columns.is_dependent.any()
-    if not (source.has_gaps and find_relations and is_needed) or columns.is_wide:
+    if (
+        not (source.has_gaps and find_relations)
+        or columns.is_wide
+        or not (columns.n_rounded or any_of(columns.is_dependent))
+    ):
         return columns
-    no_column = np.zeros(source.n_features, bool)
-    continuous = columns._replace(steps=1.0 * no_column, is_dependent=no_column, covariance=None)
-    problem = Problem(source, FULL, Floor.automatic(continuous, FULL, source.n_jobs), is_small=True)
+    continuous = columns.copy()
+    continuous.steps[:] = continuous.is_dependent[:] = continuous.n_rounded = 0
+    problem = Problem(
+        source, FULL, 1, Floor.automatic(continuous, FULL, source.n_jobs), is_small=True
+    )
     start = problem.build(
         Moments(np.ones(1), columns.middles[None], np.diag(columns.scales**2)[None])
     )
-    run = run_em(accelerated_steps(problem, start, _TABLE_TOL), start, _TABLE_STEPS)
     # A column's variance given the earlier ones, over its own. EM nears 0 only step by step.
-    _, _, (covariance,), (factor,) = run.mixture.gaussians
-    is_flat = factor.diagonal() ** -2 < _NEARLY_FLAT * covariance.diagonal()
-    return columns._replace(covariance=covariance, is_dependent=columns.is_dependent & is_flat)
+    _, _, (covariance,), (factor,) = problem.run_accelerated(
+        start, _TABLE_TOL, _TABLE_STEPS
+    ).mixture.gaussians
+    columns.is_dependent[factor.diagonal() ** -2 >= _NEARLY_FLAT * covariance.diagonal()] = False
+    columns.covariance, columns.rounding_load = covariance, np.inf
+    return columns
 
 
 def _losses(floor: Floor, factor: Array, directions: Array, excesses: Array, steps: Array) -> Array:
@@ -62,12 +68,18 @@ def floor_that_keeps_slopes(problem: Problem, mixture: Mixture) -> Floor | None:
     floor, kind, n_features = problem.floor, problem.kind, problem.source.n_features
     if floor.rounding is None or not kind.has_matrices or n_features == 1:
         return None
-    rows, square = problem.rows_behind(mixture.moments), (-1, n_features, n_features)
+    # A covariance that was widened has the limit's own width in some direction.
+    if (
+        floor.root is None
+        and largest(mixture.state.precision_diagonals @ floor.rounding) < MOST_ROUNDING_LOAD
+    ):
+        return None
+    rows, square = problem.rows_behind(mixture), (-1, n_features, n_features)
     if rows.max() < rows_needed(kind, n_features):
         return None
-    unlimited = replace(problem, floor=floor._replace(rounding=None, root=None))
+    unlimited = problem.replace(floor=floor._replace(rounding=None, root=None))
     try:
-        own = unlimited.gaussians_for(mixture.moments, mixture.gaussians)
+        own = unlimited.build(mixture.moments, mixture).gaussians
     except NotPositiveDefiniteError:
         return None
     is_widened = (own.covariances != mixture.gaussians.covariances).reshape(square).any(axis=(1, 2))
@@ -76,7 +88,7 @@ def floor_that_keeps_slopes(problem: Problem, mixture: Mixture) -> Floor | None:
     ):
         factor = own.factors.reshape(square)[c]
         directions, excesses = floor.thin_directions(factor)
-        losses = _losses(floor, factor, directions, excesses, profile_of(problem).steps)
+        losses = _losses(floor, factor, directions, excesses, problem.profile.steps)
         chance = np.expm1(2 * n_features * np.log(rows[c]) / rows[c])  # twice BIC's price
         floor = floor.lowered(directions, np.where(losses > max(_LEAST_LOSS, chance), excesses, 1))
     return None if floor is problem.floor else floor

@@ -1,25 +1,21 @@
 """Looking in all the rows for a cluster that a sample, or k-means, has passed over."""
 
 import functools
-import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.spatial.distance
-import scipy.special
 
 from fastmix._data.dense import ArraySource
+from fastmix._data.reductions import any_of
 from fastmix._data.sources import GOLDEN, RowBlock
 from fastmix._engine.memory import Array
-from fastmix._gaussian.evaluation import evaluate
-from fastmix._gaussian.imputation import impute
-from fastmix._gaussian.layout import cycles_per_row
-from fastmix.mixture._collapse import rows_needed
+from fastmix._gaussian.evaluation import evaluate, impute
+from fastmix._gaussian.plan import careful_plan, cycles_per_row
+from fastmix._kernels.gaussian.small_clusters import cheapest_merge, find_group, n_worst_rows
+from fastmix.cluster._small import small_table
+from fastmix.mixture._diagnosis import rows_needed
 from fastmix.mixture._em import Mixture, Problem
 
-_WORST_ROWS, _WORST_ROWS_PER_FEATURE = 192, 4
-_WORST_SHARE = 0.1
 _SPARE_ROWS = 10  # beyond those needed, before a sample tells a component's shape
 
 
@@ -67,8 +63,7 @@ def _scored(
     mixture: Mixture, n_jobs: int | None, block: RowBlock, rates: Array
 ) -> tuple[_Rows, Array]:
     """The rows, and the rate of each one's component. No rates if all are 0."""
-    scores = _evaluate(mixture, n_jobs, block, scores=True).scores
-    labels = _evaluate(mixture, n_jobs, block, labels=True).labels if rates.any() else slice(0)
+    _, scores, labels = _evaluate(mixture, n_jobs, block, scores=True, labels=any_of(rates))
     return _Rows(scores, block.X, block.all_weights()), rates[labels]
 
 
@@ -107,33 +102,20 @@ def widened(problem: Problem, mixture: Mixture, is_thin: Array) -> Mixture:
     return problem.build(mixture.moments._replace(covariances=covariances))
 
 
-def _whitener(mixture: Mixture, n_jobs: int | None) -> Callable[[Array], Array]:
-    """Into the units of the average component."""
-    kind, means, covariances, _ = mixture.gaussians
-    factor = kind.factorise(kind.pooled(covariances, mixture.moments.mass), n_jobs)
-    return lambda rows: kind.whiten(rows - means[0], factor)
+def _cheapest_merges(problem: Problem, mixture: Mixture, is_thin: Array) -> list[tuple[int, int]]:
+    """The component to keep and the one to free, for each pair that is worth merging.
 
-
-def _squared_distances(points: Array) -> Array:
-    return scipy.spatial.distance.cdist(points, points, "sqeuclidean")
-
-
-def _cheapest_merges(weights: Array, white_means: Array, is_thin: Array) -> list[tuple[int, int]]:
-    """The two components that one would replace at least loss, by a criterion like Ward's.
-
-    It overstates the loss for two halves of a large cluster, so the best large pair comes too.
+    The criterion overstates the loss for two halves of a large cluster, so the best large pair
+    comes too.
     """
-    totals = weights[:, None] + weights + 1e-300
-    shares = weights[:, None] / totals
-    spreading = np.log1p(shares * shares.T * _squared_distances(white_means)) / 2
-    losses = totals * np.maximum(
-        spreading - scipy.special.entr(shares) - scipy.special.entr(shares.T), spreading / 10
-    )
-    np.fill_diagonal(losses, np.inf)
-    pairs = [divmod(int(losses.argmin()), len(weights))]
+    mass, count = mixture.state.mass, problem.n_components
+    pairs = [divmod(cheapest_merge(problem.rule, mixture.state, mass), count)]
     if is_thin[list(pairs[0])].any() and np.count_nonzero(~is_thin) > 1:
-        losses[is_thin[:, None] | is_thin] = np.inf
-        pairs.append(divmod(int(losses.argmin()), len(weights)))
+        pairs.append(
+            divmod(
+                cheapest_merge(problem.rule, mixture.state, np.where(is_thin, -1.0, mass)), count
+            )
+        )
     return pairs
 
 
@@ -143,26 +125,20 @@ def _rows_for_a_group(problem: Problem) -> int:
 
 def _best_group(problem: Problem, mixture: Mixture, worst: _Rows, typical: float) -> Array | None:
     """A mask of badly fitted rows that lie together, and would gain from a component."""
-    source, needed = problem.source, _rows_for_a_group(problem)
-    n_features, n_jobs = source.n_features, source.n_jobs
-    # A typical row's score, but for its component's weight, is what a new component would give.
-    shortfalls = typical + scipy.special.entr(mixture.moments.mass).sum() - worst.scores
-    if np.count_nonzero(shortfalls > math.log(source.n_rows / len(shortfalls))) < needed:
-        return None
-    points = _whitener(mixture, n_jobs)(_filled(mixture, n_jobs, worst.X, source.has_gaps))
-    squares = _squared_distances(points)
-    is_near = squares < 2 * n_features + 4 * math.sqrt(2 * n_features)
-    mass = np.einsum("ij,j->i", is_near, worst.weights)
-    gains = np.einsum("ij,j->i", is_near, worst.weights * shortfalls)
-    gains += mass * np.log(mass / source.n_rows)
-    gains[is_near.sum(axis=1) < needed] = -np.inf
-    best, price = gains.argmax(), problem.kind.n_parameters(1, n_features) + n_features
-    if not gains[best] > price:
-        return None
-    # The tail of a large cluster is more scattered than a cluster, and would not score as one.
-    group = is_near[best]
-    scatter = max(squares[group][:, group].mean() / 2 - n_features, 0)
-    return group if gains[best] - mass[best] * scatter / 2 > price else None
+    source, count = problem.source, len(worst.X)
+    table = small_table(_filled(mixture, source.n_jobs, worst.X, source.has_gaps), worst.weights)
+    table.squares[:count] = worst.scores
+    price = problem.kind.n_parameters(1, source.n_features) + source.n_features
+    is_found = find_group(
+        problem.rule,
+        mixture.state,
+        table,
+        float(typical),
+        source.n_rows,
+        _rows_for_a_group(problem),
+        price,
+    )
+    return table.labels[:count] > 0 if is_found else None
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -171,9 +147,7 @@ def propose_small_cluster(
 ) -> Proposal | None:
     """None unless there is a new group, or a component that the sample holds too little of."""
     source, n_jobs, weights = problem.source, sample.n_jobs, mixture.moments.mass
-    count = max(_WORST_ROWS, _WORST_ROWS_PER_FEATURE * source.n_features)
-    count = min(count, int(_WORST_SHARE * source.n_rows))
-    if count < 2 * _rows_for_a_group(problem):
+    if not (count := n_worst_rows(source.n_rows, source.n_features, _rows_for_a_group(problem))):
         return None
     is_thin = thinly_sampled(problem, sample, mixture)
     rates = is_thin * count / (source.n_rows * np.maximum(weights, 1 / sample.n_rows))
@@ -184,7 +158,7 @@ def propose_small_cluster(
         worst, drawn = source.reduce(
             functools.partial(_collect, mixture, rates, count, source.n_jobs),
             functools.partial(_merge_collected, count),
-            cycles_per_row(problem.kind, mixture.plan, len(weights)),
+            cycles_per_row(problem.kind, careful_plan(source.n_features), len(weights)),
         )
     group = _best_group(problem, mixture, worst, np.sort(ordinary.scores)[sample.n_rows // 2])
     is_ordinary = ordinary.scores > worst.scores.max()
@@ -201,8 +175,7 @@ def propose_small_cluster(
     if group is None:
         return Proposal(rows, [])
     labels, partitions = _evaluate(mixture, n_jobs, rows.whole(), labels=True).labels, []
-    white_means = _whitener(mixture, n_jobs)(mixture.gaussians.means)
-    for kept, freed in _cheapest_merges(weights, white_means, is_thin):
+    for kept, freed in _cheapest_merges(problem, mixture, is_thin):
         partitions.append(np.where(labels == freed, kept, labels))
         partitions[-1][np.flatnonzero(group)] = freed
     return Proposal(rows, partitions)

@@ -1,7 +1,6 @@
 """Stepwise EM: one EM step for each chunk, blended with what the earlier chunks gave."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,17 +33,6 @@ class Stream(NamedTuple):
     n_fitted: int = 0  # rows of the reserve
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChunkProblem(Problem):
-    past: Moments
-    share: float  # of the chunk
-
-    def absorb(self, moments: Moments) -> Moments:
-        fresh = super().absorb(moments)
-        past = self.past._replace(mass=self.past.mass * (1 - self.share))
-        return merge(self.kind, past, fresh._replace(mass=fresh.mass * self.share))
-
-
 def stream_from(gaussians: Gaussians, chunk: RowSource) -> Stream:
     """For a model that was given, not fitted. One chunk may be too small to judge anything by."""
     count, n_features = gaussians.means.shape
@@ -65,8 +53,14 @@ def step_on_chunk(problem: Problem, mixture: Mixture, weight_seen: float) -> tup
     """The chunk's mean log-likelihood before the step, and the mixture after it."""
     share = -math.expm1(-_FADING * math.log1p(problem.source.total_weight / weight_seen))
     covariances = problem.floor.remove(problem.kind, mixture.gaussians.covariances)
-    past = Moments(mixture.weights / mixture.weights.sum(), mixture.gaussians.means, covariances)
-    return ChunkProblem(**vars(problem), past=past, share=share).step(mixture)
+    past = Moments(
+        mixture.weights * ((1 - share) / mixture.weights.sum()),
+        mixture.gaussians.means,
+        covariances,
+    )
+    return problem.step(
+        mixture, lambda new: merge(problem.kind, past, new._replace(mass=new.mass * share))
+    )
 
 
 def _rows_to_keep(count: int, n_features: int) -> int:
@@ -91,10 +85,8 @@ def keep_young_rows(
     rows.check_finite()
     X, weights = np.array(rows.X), rows.all_weights() * chunk.weight_unit
     if stream.reserve is not None:
-        X, weights = (
-            np.concatenate([stream.reserve[0], X]),
-            np.concatenate([stream.reserve[1], weights]),
-        )
+        X = np.concatenate([stream.reserve[0], X])
+        weights = np.concatenate([stream.reserve[1], weights])
     is_due = len(X) >= min(2 * stream.n_fitted, enough)
     to_fit = ArraySource(X, weights, chunk.n_jobs, allow_nan=True) if is_due else None
     return (X, weights) if len(X) < enough else None, to_fit

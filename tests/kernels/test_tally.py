@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmix._data.dense import ArraySource
-from fastmix.mixture._grids import MOST_VALUES, tally_columns
+from fastmix.mixture._columns import MOST_VALUES, tally_columns
 
 
 @pytest.mark.parametrize("n_rows", [300, 9000])

@@ -249,7 +249,7 @@ def test_an_interrupted_fit_changes_nothing(guarded, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("fastmix._data.local.LocalSource.reduce", interrupt)
+        patch.setattr("fastmix.mixture._em.Problem.run", interrupt)
         guarded.fit(FRAME.iloc[:, :2])
 
 

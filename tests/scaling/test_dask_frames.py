@@ -156,3 +156,15 @@ def test_a_bad_cell_is_named_by_its_column(frame):
         model.fit(lazy)
     with pytest.raises(ValueError, match=r"partition 1: .*row 1000, column 1 \('x'\)"):
         model.predict(lazy).compute()
+
+
+def test_outliers_among_shuffled_rows_are_counted_and_not_numbered(rng):
+    X = rng.normal(size=(6000, 3)) + 10 * rng.integers(2, size=(6000, 1))
+    X[[5, 4000], 1] = 3000
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")), npartitions=6)
+    for rows, words in [
+        (frame, "rows 5, 4000,"),
+        (frame.shuffle("a", shuffle_method="disk"), "2 of the rows,"),
+    ]:
+        with pytest.warns(UserWarning, match=f"Outliers in column 'b': with {words}"):
+            GaussianMixture(2, random_state=0).fit(rows)

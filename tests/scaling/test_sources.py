@@ -87,6 +87,9 @@ FUNCTIONS = {
     "kmeans_plusplus": lambda f: fastmix.kmeans_plusplus(
         f(X), 5, sample_weight=f(WEIGHTS), random_state=0
     ),
+    "fit_many": lambda f: tuple(
+        model.means_ for model in fastmix.fit_many(fastmix.GaussianMixture(), [f(X), f(X + 1)])
+    ),
     "kneighbors_graph": lambda f: fastmix.kneighbors_graph(f(X), 3, mode="distance"),
     "radius_neighbors_graph": lambda f: fastmix.radius_neighbors_graph(f(X), 30),
 }
@@ -160,7 +163,7 @@ def test_methods(name, method, form):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions(name, form):
-    if form.is_sparse and name in kernels.__all__:
+    if form.is_sparse and name in (*kernels.__all__, "fit_many"):
         with pytest.raises(TypeError, match="parse"):
             FUNCTIONS[name](form)
     elif not (form.is_sparse and name == "kneighbors_graph"):

@@ -2,7 +2,8 @@
 
 Every model gives `out[c, t] = offsets[c] - |whitened difference|^2 / 2`. Means are relative to the
 tile's origin and padded with zeros to whole blocks. `panels[c, p, i]` is row i, and block p of the
-columns, of the upper triangular factor U of a precision matrix U U^T.
+columns, of the upper triangular factor U of a precision matrix U U^T. A shared factor is
+stored once.
 """
 
 import math
@@ -66,14 +67,15 @@ def component_densities(
     model: FullModel, c: int, tile: Array, n_features: int, span: int, strip: Array, out: Array
 ) -> None:
     width, panels, mean, offset = lanes(tile, STRIP), model.panels, model.means[c], model.offsets[c]
+    own = c if c < len(panels) else 0
     for t in range(0, span, width):
         squares = fill(tile, 0.0, 1, width)
         for j in range(0, n_features, BLOCK):
             if n_features - j > SHORT_BLOCK:
-                whitened = whiten(panels, c, mean, j, BLOCK, tile, t, strip)
+                whitened = whiten(panels, own, mean, j, BLOCK, tile, t, strip)
                 squares = add_squares(squares, whitened)
             else:
-                last = whiten(panels, c, mean, j, SHORT_BLOCK, tile, t, strip)
+                last = whiten(panels, own, mean, j, SHORT_BLOCK, tile, t, strip)
                 squares = add_squares(squares, last)
         # Overflow can give inf - inf. A bad row still shows, as -inf under every component.
         store(out, (c, t), maximum(fma(squares, -0.5, offset), -math.inf))

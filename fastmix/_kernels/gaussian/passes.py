@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmix._engine.jit import stage
 from fastmix._engine.launch import Part, kernel
-from fastmix._engine.memory import Array
+from fastmix._engine.memory import Array, read_only
 from fastmix._engine.simd import fill, lanes, load, minimum, store, total
 from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.density import log_densities
@@ -21,6 +21,8 @@ from fastmix._kernels.gaussian.scatter import add_moments
 from fastmix._kernels.gaussian.workspace import SCORE, WEIGHT, Workspace
 from fastmix._kernels.tile import list_rows, load_tile, load_tile_by_column, whole_strips
 from fastmix._kernels.transpose import write_transposed
+
+NO_LABELS = read_only(np.full(1, -1, np.int32))
 
 
 class Input(NamedTuple):
@@ -68,14 +70,15 @@ def expect_and_sum(
 ) -> None:
     """The fused pass of EM: add each part's moments to `sums`, and its total score to `scores`.
 
-    If there are `labels`, each row goes wholly to its own component, and the model is not used.
+    Unless the first of the `labels` is negative, each row goes wholly to its own component, and
+    the model is not used.
     """
     worker, n_features, n_components = part.worker, len(data.origin), data.n_components
     resp, score = work.resp[worker], 0.0
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
         span = _start_tile(data, start, n_rows, work, worker)
-        if len(labels):
+        if labels[0] >= 0:
             certain_densities(labels, work.rows[worker], n_components, span, resp)
         else:
             log_densities(model, work, worker, n_features, span)
@@ -130,14 +133,14 @@ def evaluate(
         n_rows = min(work.tile_rows, part.stop - start)
         span = _start_tile(data, start, n_rows, work, worker)
         log_densities(model, work, worker, len(data.origin), span)
+        if len(out.labels) or not len(out.scores):
+            alarm += most_likely(resp, n_components, span, labels)
+            for t in range(n_rows if len(out.labels) else 0):
+                out.labels[start + t] = labels[t]
         if len(out.scores):
             alarm += normalise(resp, n_components, span, cutoff, per_row, np.bool_(False))
             for t in range(n_rows):
                 out.scores[start + t] = per_row[SCORE, t] + shift
-        else:
-            alarm += most_likely(resp, n_components, span, labels)
-            for t in range(n_rows if len(out.labels) else 0):
-                out.labels[start + t] = labels[t]
         if len(out.by_component):
             addend, zero = 0.0 if len(out.scores) else shift, np.intp(0)
             shape = n_rows, n_components

@@ -1,0 +1,66 @@
+"""From a mixture's parameters to the padded layout that the density stages read."""
+
+import math
+
+from fastmix._engine.routine import routine, subroutine
+from fastmix._engine.target import BLOCK
+from fastmix._engine.view import Matrix, Stack, Vector
+from fastmix._kernels.gaussian.state import Model
+from fastmix._kernels.linalg import SECOND, copy, multiply
+
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+@routine
+def log_root_determinant(factor: Matrix) -> float:
+    """Half the log determinant of the precision that a triangular or diagonal factor stands for."""
+    result = 0.0
+    for j in range(factor.shape[1]):
+        result += math.log(factor[j if len(factor) > 1 else 0, j])
+    return result
+
+
+@subroutine
+def _pack_gap_terms(factors: Stack, model: Model) -> None:
+    terms = model.gap_terms
+    for c in range(len(terms)):
+        if c >= len(factors):
+            copy(terms[c].flat, terms[0].flat)
+        elif model.panels.shape[1]:
+            multiply(factors[c], factors[c], SECOND, terms[c])
+        else:
+            for j in range(factors.shape[2]):
+                terms[c, 0, j] = 2 * (math.log(factors[c, 0, j]) - LOG_ROOT_TWO_PI)
+
+
+@routine
+def pack(log_weights: Vector, means: Matrix, factors: Stack, model: Model) -> bool:
+    """Fill the model. Returns False unless all is finite, and the factors are upper triangular."""
+    (count, n_features), offsets, panels = means.shape, model.offsets, model.panels
+    highest, log_root, alarm, is_upper = -math.inf, 0.0, 0.0, True
+    for c in range(count):
+        if c < len(factors):
+            factor = factors[c]
+            log_root = log_root_determinant(factor)
+            for i in range(len(factor)):
+                for j in range(n_features):
+                    value = factor[i, j]
+                    alarm += value - value
+                    if j < i:
+                        is_upper &= value == 0
+                    elif panels.shape[1]:
+                        panels[c, j // BLOCK, i, j % BLOCK] = value
+                    else:
+                        model.inverse_deviations[c, j] = value
+        offsets[c] = log_root + log_weights[c]
+        highest = highest if offsets[c] <= highest else offsets[c]
+        alarm += (log_root - log_root) + (0.0 if offsets[c] < math.inf else math.nan)
+        for j in range(n_features):
+            model.means[c, j] = means[c, j]
+            alarm += means[c, j] - means[c, j]
+    for c in range(count):
+        offsets[c] -= highest
+    model.shift = highest - n_features * LOG_ROOT_TWO_PI
+    if len(model.gap_terms):
+        _pack_gap_terms(factors, model)
+    return is_upper and alarm == 0 and highest > -math.inf

@@ -1,0 +1,271 @@
+"""Handing a table in memory to the compiled fit: a whole small table, or a large one's sample."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmix._data.dense import ArraySource, in_memory
+from fastmix._data.progress import Advance
+from fastmix._data.sources import ALL_ONES, RowSource
+from fastmix._engine.memory import Array, read_only, reused
+from fastmix._engine.threads import serial_blas
+from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError
+from fastmix._gaussian.moments import Moments
+from fastmix._gaussian.packing import bind_e_step, bind_evaluation, room_for
+from fastmix._gaussian.plan import is_small_fit
+from fastmix._kernels.distance.small_kmeans import load_rows
+from fastmix._kernels.gaussian.fit import KMEANS, PARTITION, Fit
+from fastmix._kernels.gaussian.small_clusters import n_worst_rows
+from fastmix._kernels.gaussian.starts import LLOYD_STEPS, N_SPARE_SLOTS, find_starts, race
+from fastmix._kernels.gaussian.state import Sizes
+from fastmix._kernels.gaussian.whole import (
+    MAY_HAVE_COLLAPSED,
+    MAY_HAVE_FINDINGS,
+    NEEDS_HOST,
+    fit_whole,
+)
+from fastmix.cluster._lloyd import labels_and_centres
+from fastmix.cluster._seeding import plusplus_seeds
+from fastmix.cluster._small import UNSORTED, is_small, trials_per_seed
+from fastmix.mixture._columns import is_sorted_whole
+from fastmix.mixture._diagnosis import rows_needed
+from fastmix.mixture._em import (
+    AUTOMATIC_TOLERANCE,
+    Mixture,
+    Problem,
+    Run,
+    plateau_share,
+    report,
+    steps_per_call,
+    write_plain_rule,
+)
+from fastmix.mixture._floors import Floor
+
+FEWEST_CANDIDATES = 3
+_FEW_ROWS = 256  # that it costs little to sort
+_FEW_CLUSTERS, _MOST_SEED_TRIALS = 8, 32
+
+_LEEWAY = (
+    8  # a start runs few k-means iterations, which do not repay preparing or compiling screens
+)
+_PROFILED = np.empty((0, 0))
+
+
+class InMemoryFit:
+    """The struct of a compiled fit, with its kernels bound to its own copy of the rows."""
+
+    def __init__(
+        self, kind: CovarianceType, sizes: Sizes, has_weights: bool, is_bound: bool
+    ) -> None:
+        fit = self.fit = Fit(sizes)
+        self.kind, self.nbytes, count = kind, fit.nbytes, sizes.n_components
+        self.n_components = count
+        self.table, self.rows, self.rule, self.run = fit.table, fit.rows, fit.rule, fit.run
+        self.columns = fit.columns
+        fit.rows_needed, fit.is_bound = rows_needed(kind, sizes.n_features), is_bound
+        fit.n_parameters = kind.n_parameters(1, sizes.n_features) + sizes.n_features
+        # With many clusters, the usual few trials often leave two of them to one seed.
+        self.n_trials = (
+            min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else trials_per_seed(count)
+        )
+        if is_bound:
+            columns, weights = self.table.columns, self.table.weights if has_weights else ALL_ONES
+            self.bound = (
+                bind_e_step(self.rows, columns, weights, by_column=True),
+                bind_evaluation(self.rows, columns),
+            )
+
+    def load_rows(self, source: ArraySource, *, moves_components: bool) -> None:
+        """Take a copy of the rows. Few are sorted, so that their order cannot matter."""
+        fit = self.fit
+        X = source.X.astype(np.float64, copy=False)
+        n_rows, n_features = source.X.shape
+        self.order = X[:, 0].argsort() if n_rows <= _FEW_ROWS else UNSORTED
+        load_rows(self.table, X, source.weights, self.order)
+        self.rows.n_rows = n_rows
+        fit.n_observations = source.n_observations
+        fit.n_trials = (
+            self.n_trials if is_small(n_rows, n_features, self.n_components, _LEEWAY) else 0
+        )
+        fit.n_worst = moves_components and n_worst_rows(
+            n_rows, n_features, fit.rows_needed // 2 + 1
+        )
+
+    def load_rule(self, problem: Problem) -> None:
+        problem.write_rule(self.rule)
+        self.columns.assign(problem.profile)
+
+    def uniforms(self, n_candidates: int, rng: np.random.RandomState) -> Array:
+        """The random numbers for each candidate's seeds. One component has one candidate."""
+        count = self.n_components
+        return rng.random_sample(
+            (n_candidates if count > 1 else 1, 1 + (count - 1) * self.fit.n_trials)
+        )
+
+
+def _sizes(source: RowSource, kind: CovarianceType, count: int, n_candidates: int) -> Sizes:
+    room = room_for(source.n_rows), n_candidates + N_SPARE_SLOTS
+    return Sizes(count, source.n_features, kind.has_matrices, kind.is_shared, False, *room)
+
+
+_reused_fit = reused(InMemoryFit)
+
+
+class WholeFit(NamedTuple):
+    """A default fit that takes one compiled call. Its methods give None if it needs more."""
+
+    own: InMemoryFit
+    source: ArraySource
+    tol: float | str
+    max_iter: int
+
+    @classmethod
+    def of(
+        cls, source: RowSource, kind: CovarianceType, count: int, tol: float | str, max_iter: int
+    ) -> "WholeFit | None":
+        """None unless no pass over the table needs threads, and Ctrl-C need not wait long."""
+        n_rows, n_features = source.n_rows, source.n_features
+        if not (
+            isinstance(source, ArraySource)
+            and not source.has_gaps
+            and is_small_fit(n_rows, kind, (count, n_features))
+            and is_small(n_rows, n_features, count, _LEEWAY)
+        ):
+            return None
+        sizes = _sizes(source, kind, count, FEWEST_CANDIDATES)
+        if not 0 < max_iter <= steps_per_call(sizes):
+            return None
+        own = _reused_fit(kind, sizes, source.has_weights, True)
+        own.load_rows(source, moves_components=True)
+        return cls(own, source, tol, max_iter)
+
+    def _run(
+        self, values: Array, bound_unit: float, rng: np.random.RandomState, advance: Advance
+    ) -> Run | None:
+        own, source, tol, max_iter = self
+        is_automatic, run = isinstance(tol, str), own.run
+        tolerance = AUTOMATIC_TOLERANCE if is_automatic else float(tol) / bound_unit
+        share = plateau_share(source, own.kind, own.n_components)
+        uniforms = own.uniforms(FEWEST_CANDIDATES, rng)
+        with serial_blas(source.n_features**3):
+            found = fit_whole(own.fit, values, uniforms, is_automatic, tolerance, share, max_iter)
+        if found == NEEDS_HOST:
+            return None
+        bounds = run.bounds[: run.n_bounds].tolist()
+        report(bounds, advance)
+        mixture = Mixture(own.kind, run.current.copy())
+        return Run(
+            mixture,
+            bounds,
+            bool(run.is_converged),
+            bool(found & MAY_HAVE_COLLAPSED),
+            bool(found & MAY_HAVE_FINDINGS),
+        )
+
+    def run(self, problem: Problem, rng: np.random.RandomState, advance: Advance) -> Run | None:
+        """The best run under the problem's rule."""
+        self.own.load_rule(problem)
+        return self._run(_PROFILED, problem.bound_unit, rng, advance)
+
+    def profile_and_run(
+        self, rng: np.random.RandomState, advance: Advance
+    ) -> tuple[Problem, Run] | None:
+        """The same for maximum likelihood, with the columns' profile and the floor found too."""
+        own, source, *_ = self
+        if source.has_weights or not is_sorted_whole(source):
+            return None
+        write_plain_rule(own.rule, own.kind, source)
+        values = source.X.T.astype(np.float64, order="C")
+        values.sort()
+        if not (run := self._run(values, 1.0, rng, advance)):
+            return None
+        floor = Floor.read_from(own.rule.floor, own.kind)
+        return Problem(source, own.kind, own.n_components, floor, True, own.columns.copy()), run
+
+
+class Candidates:
+    """Starts for a problem whose rows are in memory. Python takes the large and irregular steps."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        n_candidates: int,
+        rng: np.random.RandomState,
+        *,
+        moves_components: bool = False,
+    ) -> None:
+        source, kind, count = problem.source, problem.kind, problem.n_components
+        is_bound = not source.has_gaps and is_small_fit(
+            source.n_rows, kind, (count, source.n_features)
+        )
+        own = self.own = InMemoryFit(
+            kind, _sizes(source, kind, count, n_candidates), source.has_weights, is_bound
+        )
+        own.load_rows(in_memory(source), moves_components=moves_components and is_bound)
+        own.load_rule(problem)
+        rows = copy.copy(in_memory(source))
+        if len(own.order):
+            rows.X = read_only(rows.X[own.order])
+            rows.row_numbers = rows.whole().numbers_at(own.order)
+            rows.weights = read_only(rows.weights[own.order]) if rows.has_weights else rows.weights
+        self.problem, self.rng, self.fit = problem.replace(source=rows), rng, own.fit
+        self.n_candidates, self.weights = n_candidates, rows.weights
+        self.failure: NotPositiveDefiniteError | None = None
+
+    def _serve(self, request: int) -> bool:
+        """Take a step for the compiled fit."""
+        problem, fit, run, n_rows = self.problem, self.fit, self.own.run, self.problem.source.n_rows
+        partition, plan = self.own.rows.partition[:n_rows], None
+        try:
+            if request == KMEANS:
+                X = fit.view.columns[:, :n_rows].T.astype(problem.source.dtype, order="C")
+                source = problem.source
+                view = ArraySource(X, self.weights if source.has_weights else None, source.n_jobs)
+                seeds = plusplus_seeds(view, problem.n_components, self.rng, self.own.n_trials).X
+                partition[:] = labels_and_centres(view, seeds, LLOYD_STEPS, fit.tolerance)[0]
+            elif request == PARTITION:
+                run.current.assign(problem.from_labels(partition, fit.centres).state)
+            else:
+                while run.n_bounds < run.most_bounds and not run.is_converged:
+                    plan = problem.advance_by_blocks(run, plan)
+        except NotPositiveDefiniteError as error:
+            self.failure = error
+            return False
+        return True
+
+    def _call(self, routine: Any, *arguments: Any) -> None:
+        host = self._serve
+        self.fit.host = id(host)
+        routine(self.fit, *arguments)
+
+    def find(self) -> None:
+        """Rank k-means starts. If all fail, raise the error that they met."""
+        self._call(find_starts, self.own.uniforms(self.n_candidates, self.rng))
+        if self.failure and not self.fit.n_ranked:
+            raise self.failure
+
+    def enter(self, starts: list[Moments]) -> None:
+        """Take these as the candidates, in this order."""
+        fit, kind = self.fit, self.problem.kind
+        for slot, (mass, means, covariances) in enumerate(starts):
+            fit.mass[slot], fit.row_means[slot], fit.ranking[slot] = mass, means, slot
+            fit.row_covariances[slot] = kind.stored(covariances, means.shape[1])
+        fit.n_ranked = len(starts)
+
+    def race(self, count: int) -> None:
+        """Rank the best `count` again, after longer runs."""
+        self._call(race, count)
+
+    def ranked(self) -> list[tuple[Moments, bool]]:
+        """Each one's moments, and whether it is sound."""
+        fit, kind = self.fit, self.problem.kind
+        return [
+            (
+                Moments(
+                    fit.mass[slot], fit.row_means[slot], kind.from_stored(fit.row_covariances[slot])
+                ),
+                bool(fit.is_sound[slot]),
+            )
+            for slot in fit.ranking[: fit.n_ranked]
+        ]
