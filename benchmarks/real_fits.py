@@ -1,8 +1,15 @@
-"""Default fits on the real tables, beside scikit-learn, written into the performance page."""
+"""Default fits on the real tables, beside their peers, written into the performance page.
+
+The search is compared with mclust if `--rscript` names an R that has it.
+"""
 
 import argparse
+import subprocess
+import tempfile
 import warnings
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from sklearn import cluster, mixture
@@ -19,37 +26,97 @@ RIVALS = {
     "`GaussianMixture(3)`": (fastmix.GaussianMixture, mixture.GaussianMixture),
     "`KMeans(3)`": (fastmix.KMeans, cluster.KMeans),
 }
+SEARCHED_EVERY, SEARCH_ROUNDS, SEARCH_THREADS = 8, 2, 2
+MANY_SHAPE, MANY_THREADS = (2000, 200, 2), 2
+
+Timer = Callable[[], float]
 
 
-def best_times(estimators: tuple[type, type], X: np.ndarray) -> np.ndarray:
+def best_times(*timers: Timer, rounds: int = ROUNDS) -> np.ndarray:
     """Each side's best round. The rounds alternate, so that a slow spell hits both."""
-    fits = [partial(estimator(3, random_state=0).fit, X) for estimator in estimators]
-    return np.min([[elapsed(fit) for fit in fits] for _ in range(ROUNDS)], axis=0)
+    return np.min([[timer() for timer in timers] for _ in range(rounds)], axis=0)
 
 
-def compare(name: str, tables: list[np.ndarray], n_threads: int | None) -> dict[str, str]:
-    with threadpool_limits(n_threads):
-        ours, theirs = np.transpose([best_times(RIVALS[name], X) for X in tables])
+def summary(case: str, threads: str, peer: str, times: list[np.ndarray]) -> dict[str, str]:
+    ours, theirs = np.transpose(times)
     return {
-        "case": name,
-        "threads": str(n_threads or "default"),
+        "case": case,
+        "peer": peer,
+        "threads": threads,
         "median ms": f"{rounded(np.median(ours) * 1e3)} / {rounded(np.median(theirs) * 1e3)}",
         "times faster, geometric mean": rounded(np.exp(np.log(theirs / ours).mean())),
-        "tables where slower": f"{np.mean(ours > theirs):.0%}",
+        "tables where slower": f"{np.mean(ours > theirs):.0%}" if len(times) > 1 else "",
     }
+
+
+def single_fits(name: str, tables: list[np.ndarray], n_threads: int | None) -> dict[str, str]:
+    def timers(X: np.ndarray) -> list[Timer]:
+        return [partial(elapsed, partial(each(3, random_state=0).fit, X)) for each in RIVALS[name]]
+
+    with threadpool_limits(n_threads):
+        times = [best_times(*timers(X)) for X in tables]
+    return summary(name, str(n_threads or "default"), "scikit-learn", times)
+
+
+def many_fits(name: str, tables: list[np.ndarray]) -> dict[str, str]:
+    """The loop has one thread, on which scikit-learn is faster for small tables."""
+
+    def loop() -> float:
+        with threadpool_limits(1):
+            return elapsed(
+                lambda: [mixture.GaussianMixture(2, random_state=0).fit(X) for X in tables]
+            )
+
+    model = fastmix.GaussianMixture(2, random_state=0)
+    together = partial(elapsed, partial(fastmix.fit_many, model, tables, n_jobs=MANY_THREADS))
+    case = f"`fit_many`, k=2, {name}"
+    return summary(case, f"{MANY_THREADS} / 1", "scikit-learn", [best_times(together, loop)])
+
+
+def two_clusters() -> list[np.ndarray]:
+    """Tables of two unit clusters, whose distance is from 2 to 6 deviations in each column."""
+    rng, (n_tables, n_rows, _) = np.random.default_rng(0), MANY_SHAPE
+    offsets = rng.uniform(2, 6, (n_tables, 1, 1)) * rng.integers(2, size=(n_tables, n_rows, 1))
+    return list(rng.normal(size=MANY_SHAPE) + offsets)
+
+
+def searches(tables: list[np.ndarray], rscript: str) -> dict[str, str]:
+    """R times itself, without reading the table."""
+    command, pipe = [rscript, Path(__file__).with_name("mclust.R")], subprocess.PIPE
+    search = fastmix.GaussianMixtureSearch(random_state=0, n_jobs=SEARCH_THREADS)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer,
+    ):
+        path, times = Path(folder, "table.csv"), []
+
+        def mclust() -> float:
+            print(path, file=peer.stdin, flush=True)
+            return float(peer.stdout.readline())
+
+        for X in tables:
+            np.savetxt(path, X, delimiter=",")
+            times.append(
+                best_times(partial(elapsed, partial(search.fit, X)), mclust, rounds=SEARCH_ROUNDS)
+            )
+    case = f"`GaussianMixtureSearch`, {len(tables)} tables"
+    return summary(case, f"{SEARCH_THREADS} / 1", "mclust", times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.real_fits", description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="time fewer tables, and write nothing")
+    parser.add_argument("--rscript", help="the path of Rscript")
     args = parser.parse_args()
     restart_fairly()
     warnings.simplefilter("ignore")
     tables = list(real_tables(args.every))
-    table = markdown(
-        [compare(name, tables, n_threads) for name in RIVALS for n_threads in (1, None)]
-    )
-    print(table)
+    rows = [single_fits(name, tables, n_threads) for name in RIVALS for n_threads in (1, None)]
+    rows.append(many_fits("{:,} tables of {} x {}".format(*MANY_SHAPE), two_clusters()))
+    rows.append(many_fits("the real tables", tables))
+    if args.rscript:
+        rows.append(searches(tables[::SEARCHED_EVERY], args.rscript))
+    print(table := markdown(rows))
     if args.every == 1:
         write_blocks({"real": table})
 
