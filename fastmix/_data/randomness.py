@@ -18,7 +18,7 @@ def as_random_state(random_state: Any) -> np.random.RandomState:
 
 def as_seed(random_state: Any) -> int:
     """An integer as it is, or one drawn from a generator or from NumPy's global one."""
-    if isinstance(random_state, Integral):
+    if type(random_state) is int or isinstance(random_state, Integral):
         return int(random_state)
     return int(as_random_state(random_state).randint(2**31 - 1))
 

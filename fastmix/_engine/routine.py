@@ -181,3 +181,8 @@ def in_python(function: Function) -> Function:
 def call_object(identity: int, argument: int) -> int:
     """Call the Python object that has this `id`, which its owner must keep alive."""
     return ctypes.cast(identity, ctypes.py_object).value(argument)
+
+
+@in_python
+def handle_signals() -> None:
+    """Let Python raise KeyboardInterrupt, which it does on running any code."""

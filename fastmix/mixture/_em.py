@@ -17,7 +17,7 @@ from fastmix._data.dense import ArraySource
 from fastmix._data.progress import Advance, silent
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
-from fastmix._engine.threads import LAUNCH_CYCLES, serial_blas
+from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError, check_factorised
 from fastmix._gaussian.estimation import (
     Labeller,
@@ -42,7 +42,7 @@ from fastmix._gaussian.plan import (
 from fastmix._kernels.gaussian import iterate, state
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.m_step import m_step
-from fastmix._kernels.gaussian.state import MOST_BOUNDS, Pass, Prior, Rule, Sizes, State
+from fastmix._kernels.gaussian.state import MOST_BOUNDS, Pass, Prior, Rule, State
 from fastmix.mixture._floors import Floor
 
 # A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains grew tenfold as
@@ -210,18 +210,15 @@ class Problem:
 
     def _in_memory(self) -> Pass | None:
         """The rows as the compiled driver takes them, if the table suits it."""
-        if self._bound_pass is None and self.suits_compiled_driver():
+        if self._bound_pass is None and self._suits_compiled_driver():
             source: Any = self.source
-            rows = Pass(
-                self.kind.sizes(
-                    self.n_components, source.n_features, bool(source.has_gaps)
-                )._replace(span=room_for(source.n_rows))
-            )
+            sizes = self.rule.sizes._replace(has_gaps=source.has_gaps, span=room_for(source.n_rows))
+            rows = Pass(sizes)
             rows.n_rows = source.n_rows
             self._bound_pass = rows, bind_e_step(rows, source.X, source.weights, by_column=False)
         return self._bound_pass[0] if self._bound_pass else None
 
-    def suits_compiled_driver(self) -> bool:
+    def _suits_compiled_driver(self) -> bool:
         source, kind = self.source, self.kind
         has_fast_plans = not source.has_gaps and (kind.can_expand or source.dtype != FLOAT64)
         return (
@@ -235,11 +232,9 @@ class Problem:
     def _plan_for(self, gaussians: Gaussians) -> Plan:
         if self.source.has_gaps:
             return gappy_plan(self.source.n_features)
-        return (
-            careful_plan(self.source.n_features)
-            if self.is_small
-            else choose_plan(gaussians, self.source.dtype)
-        )
+        if self.is_small:
+            return careful_plan(self.source.n_features)
+        return choose_plan(gaussians, self.source.dtype)
 
     def _step_by_blocks(
         self,
@@ -290,13 +285,8 @@ class Problem:
         if not self.is_small:
             plan = fastest_plan(self.kind, references, self.source.dtype)
         labels_of = labels if callable(labels) else from_array(labels)
-        self._step_by_blocks(
-            labelled(self.kind, labels_of, references, self.source.n_jobs),
-            plan,
-            references,
-            end,
-            end,
-        )
+        summariser = labelled(self.kind, labels_of, references, self.source.n_jobs)
+        self._step_by_blocks(summariser, plan, references, end, end)
         return Mixture(self.kind, end)
 
     def run(
@@ -309,13 +299,8 @@ class Problem:
     ) -> Run:
         """EM with the meaning that the estimators give to `tol`."""
         if isinstance(tol, str):
-            return self.run_accelerated(
-                start,
-                AUTOMATIC_TOLERANCE,
-                max_iter,
-                advance,
-                plateau_share(self.source, self.kind, self.n_components),
-            )
+            share = plateau_share(self.source, self.kind, self.n_components)
+            return self.run_accelerated(start, AUTOMATIC_TOLERANCE, max_iter, advance, share)
         run = state.Run(self.rule.sizes)
         run.tolerance, run.last_bound = tol / self.bound_unit, previous_bound
         return self._drive(run, start, max_iter, advance)
@@ -338,7 +323,7 @@ class Problem:
         rule, rows, plan = self.rule, self._in_memory(), None
         bounds: list[float] = []
         while len(bounds) < max_iter and not run.is_converged:
-            run.most_bounds = min(steps_per_call(rule.sizes), max_iter - len(bounds))
+            run.most_bounds = min(MOST_BOUNDS, max_iter - len(bounds))
             with serial_blas(rule.sizes.height**3 if rows else 0):
                 is_done = rows and iterate.iterate(rule, rows, run)
             if not is_done:
@@ -370,12 +355,6 @@ def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) ->
         kind.n_parameters(n_components, source.n_features) + n_components * source.n_features
     )
     return min(max((source.n_rows / n_parameters) ** 2, _LEAST_PLATEAU_SHARE), 1)
-
-
-def steps_per_call(sizes: Sizes) -> int:
-    """How many steps compiled code may take before Ctrl-C is due. Each may need eigenvectors."""
-    cycles = sizes.n_components * sizes.height * sizes.n_features * (20 + 3 * sizes.height)
-    return min(MOST_BOUNDS, 1 + int(LAUNCH_CYCLES / cycles))
 
 
 def write_plain_rule(rule: Rule, kind: CovarianceType, source: RowSource) -> None:

@@ -30,9 +30,9 @@ from fastmix._kernels.gaussian.whole import FALLBACKS
 from fastmix.mixture._automatic_start import automatic_starts
 from fastmix.mixture._columns import redundant
 from fastmix.mixture._diagnosis import as_warnings, degeneracies, explained, has_collapsed
-from fastmix.mixture._em import Mixture, Problem, Run
+from fastmix.mixture._em import Mixture, Problem, Run, report
 from fastmix.mixture._floors import Floor
-from fastmix.mixture._in_memory import WholeFit
+from fastmix.mixture._in_memory import WholeFit, suits_whole_fit
 from fastmix.mixture._input import (
     check_no_empty_column,
     check_two_rows,
@@ -141,7 +141,7 @@ class EMEstimator(MixtureModel, ABC):
 
     @property
     def _draws_one_seed(self) -> bool:
-        """Whether a fit takes just a seed from NumPy's global generator, if it needs that."""
+        """Whether a fit takes just one number from a generator, to seed its own."""
         return is_auto(self.init_params)
 
     def _has_given_parameters(self) -> bool:
@@ -151,20 +151,30 @@ class EMEstimator(MixtureModel, ABC):
         self, source: RowSource, columns: Columns | None, advance: Advance
     ) -> tuple[Problem, Run]:
         """The best run from new starts."""
-        tol, max_iter, whole, random_state = self.tol, int(self.max_iter), None, self.random_state
-        if self._draws_one_seed:
-            random_state = as_seed(None) if random_state is None else random_state
-            if is_auto(self.reg_covar) and self.n_init == 1 and not self._has_given_parameters():
-                whole = WholeFit.of(source, self._kind(), self._count, tol, max_iter)
+        kind, count, tol, max_iter = self._kind(), self._count, self.tol, int(self.max_iter)
+        is_automatic, problem = is_auto(self.init_params), None
+        random_state = as_seed(self.random_state) if is_automatic else self.random_state
+        if (
+            is_automatic
+            and is_auto(self.reg_covar)
+            and not self._has_given_parameters()
+            and suits_whole_fit(source, kind, count, max_iter)
+        ):
+            whole = WholeFit(source, kind, count, tol, max_iter, self.n_init, random_state)
+            found = None if self._has_prior else whole.profile_and_run()
+            problem = found[0] if found else self._problem(source, columns)
+            run = found[1] if found else whole.run(problem)
+            if run:
+                report(run.bounds, advance)
+                return problem, run
+        own = problem or self._problem(source, columns)
         with RandomNumbers(random_state) as rng:
-            if whole and not self._has_prior and (found := whole.profile_and_run(rng, advance)):
-                return found
-            problem = self._problem(source, columns)
-            return problem, (whole and whole.run(problem, rng, advance)) or _best_run(
-                problem,
-                (self._starts(problem, rng) for _ in range(self.n_init)),
-                lambda start: problem.run(start, tol, max_iter, advance),
-                avoids_collapse=is_auto(self.init_params),
+            attempts = (self._starts(own, rng) for _ in range(self.n_init))
+            return own, _best_run(
+                own,
+                attempts,
+                lambda start: own.run(start, tol, max_iter, advance),
+                avoids_collapse=is_automatic,
             )
 
     def _run(
@@ -174,25 +184,16 @@ class EMEstimator(MixtureModel, ABC):
         tol, max_iter = self.tol, int(self.max_iter)
         if resumes:
             problem = self._problem(source, columns)
-            run = problem.run(
-                self._resume(problem),
-                tol,
-                max_iter,
-                advance,
-                self.lower_bound_ / problem.bound_unit,
-            )
+            start, last_bound = self._resume(problem), self.lower_bound_ / problem.bound_unit
+            run = problem.run(start, tol, max_iter, advance, last_bound)
         else:
             problem, run = self._first_run(source, columns, advance)
         for _ in range(_LOWERINGS if run.bounds else 0):
             if (floor := floor_that_keeps_slopes(problem, run.mixture)) is None:
                 break
             problem = problem.replace(floor=floor)
-            more = problem.run(
-                problem.build(run.mixture.moments, run.mixture),
-                tol,
-                max_iter - len(run.bounds),
-                advance,
-            )
+            start = problem.build(run.mixture.moments, run.mixture)
+            more = problem.run(start, tol, max_iter - len(run.bounds), advance)
             run = more._replace(bounds=run.bounds + more.bounds)
         return problem, run
 

@@ -1,15 +1,16 @@
 """Handing a table in memory to the compiled fit: a whole small table, or a large one's sample."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastmix._data.dense import ArraySource, in_memory
-from fastmix._data.progress import Advance
+from fastmix._data.randomness import RandomNumbers
 from fastmix._data.sources import ALL_ONES, RowSource
 from fastmix._engine.memory import Array, read_only, reused
-from fastmix._engine.threads import serial_blas
+from fastmix._engine.tasks import map_on_threads
+from fastmix._engine.threads import serial_blas, thread_count
 from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.packing import bind_e_step, bind_evaluation, room_for
@@ -18,7 +19,7 @@ from fastmix._kernels.distance.small_kmeans import load_rows
 from fastmix._kernels.gaussian.fit import KMEANS, PARTITION, Fit
 from fastmix._kernels.gaussian.small_clusters import n_worst_rows
 from fastmix._kernels.gaussian.starts import LLOYD_STEPS, N_SPARE_SLOTS, find_starts, race
-from fastmix._kernels.gaussian.state import Sizes
+from fastmix._kernels.gaussian.state import MOST_BOUNDS, Sizes
 from fastmix._kernels.gaussian.whole import (
     MAY_HAVE_COLLAPSED,
     MAY_HAVE_FINDINGS,
@@ -29,15 +30,13 @@ from fastmix.cluster._lloyd import labels_and_centres
 from fastmix.cluster._seeding import plusplus_seeds
 from fastmix.cluster._small import UNSORTED, is_small, trials_per_seed
 from fastmix.mixture._columns import is_sorted_whole
-from fastmix.mixture._diagnosis import rows_needed
+from fastmix.mixture._diagnosis import has_collapsed, rows_needed
 from fastmix.mixture._em import (
     AUTOMATIC_TOLERANCE,
     Mixture,
     Problem,
     Run,
     plateau_share,
-    report,
-    steps_per_call,
     write_plain_rule,
 )
 from fastmix.mixture._floors import Floor
@@ -45,11 +44,20 @@ from fastmix.mixture._floors import Floor
 FEWEST_CANDIDATES = 3
 _FEW_ROWS = 256  # that it costs little to sort
 _FEW_CLUSTERS, _MOST_SEED_TRIALS = 8, 32
-
-_LEEWAY = (
-    8  # a start runs few k-means iterations, which do not repay preparing or compiling screens
-)
+# A start runs few k-means iterations, which do not repay preparing or compiling screens.
+_LEEWAY = 8
 _PROFILED = np.empty((0, 0))
+
+
+def _seed_trials(count: int) -> int:
+    """With many clusters, the usual few trials of k-means++ often leave two of them to one seed."""
+    return min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else trials_per_seed(count)
+
+
+def _uniforms(count: int, n_candidates: int, rng: np.random.RandomState) -> Array:
+    """The random numbers for each candidate's seeds. One component has one candidate."""
+    n_rows = n_candidates if count > 1 else 1
+    return rng.random_sample((n_rows, 1 + (count - 1) * _seed_trials(count)))
 
 
 class InMemoryFit:
@@ -65,10 +73,6 @@ class InMemoryFit:
         self.columns = fit.columns
         fit.rows_needed, fit.is_bound = rows_needed(kind, sizes.n_features), is_bound
         fit.n_parameters = kind.n_parameters(1, sizes.n_features) + sizes.n_features
-        # With many clusters, the usual few trials often leave two of them to one seed.
-        self.n_trials = (
-            min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else trials_per_seed(count)
-        )
         if is_bound:
             columns, weights = self.table.columns, self.table.weights if has_weights else ALL_ONES
             self.bound = (
@@ -85,23 +89,14 @@ class InMemoryFit:
         load_rows(self.table, X, source.weights, self.order)
         self.rows.n_rows = n_rows
         fit.n_observations = source.n_observations
-        fit.n_trials = (
-            self.n_trials if is_small(n_rows, n_features, self.n_components, _LEEWAY) else 0
-        )
-        fit.n_worst = moves_components and n_worst_rows(
-            n_rows, n_features, fit.rows_needed // 2 + 1
-        )
+        is_compiled = is_small(n_rows, n_features, self.n_components, _LEEWAY)
+        fit.n_trials = _seed_trials(self.n_components) if is_compiled else 0
+        fewest = fit.rows_needed // 2 + 1
+        fit.n_worst = n_worst_rows(n_rows, n_features, fewest) if moves_components else 0
 
     def load_rule(self, problem: Problem) -> None:
         problem.write_rule(self.rule)
         self.columns.assign(problem.profile)
-
-    def uniforms(self, n_candidates: int, rng: np.random.RandomState) -> Array:
-        """The random numbers for each candidate's seeds. One component has one candidate."""
-        count = self.n_components
-        return rng.random_sample(
-            (n_candidates if count > 1 else 1, 1 + (count - 1) * self.fit.n_trials)
-        )
 
 
 def _sizes(source: RowSource, kind: CovarianceType, count: int, n_candidates: int) -> Sizes:
@@ -112,76 +107,99 @@ def _sizes(source: RowSource, kind: CovarianceType, count: int, n_candidates: in
 _reused_fit = reused(InMemoryFit)
 
 
-class WholeFit(NamedTuple):
-    """A default fit that takes one compiled call. Its methods give None if it needs more."""
+def suits_whole_fit(source: RowSource, kind: CovarianceType, count: int, max_iter: int) -> bool:
+    """Whether the rows are complete, in memory, and too few for threads or fast plans to pay."""
+    return (
+        isinstance(source, ArraySource)
+        and not source.has_gaps
+        and is_small_fit(source.n_rows, kind, (count, source.n_features))
+        and is_small(source.n_rows, source.n_features, count, _LEEWAY)
+        and 0 < max_iter <= MOST_BOUNDS
+    )
 
-    own: InMemoryFit
-    source: ArraySource
-    tol: float | str
-    max_iter: int
 
-    @classmethod
-    def of(
-        cls, source: RowSource, kind: CovarianceType, count: int, tol: float | str, max_iter: int
-    ) -> "WholeFit | None":
-        """None unless no pass over the table needs threads, and Ctrl-C need not wait long."""
-        n_rows, n_features = source.n_rows, source.n_features
-        if not (
-            isinstance(source, ArraySource)
-            and not source.has_gaps
-            and is_small_fit(n_rows, kind, (count, n_features))
-            and is_small(n_rows, n_features, count, _LEEWAY)
-        ):
-            return None
-        sizes = _sizes(source, kind, count, FEWEST_CANDIDATES)
-        if not 0 < max_iter <= steps_per_call(sizes):
-            return None
-        own = _reused_fit(kind, sizes, source.has_weights, True)
+class WholeFit:
+    """An automatic fit that takes one compiled call for each of its `n_init` attempts.
+
+    Its methods give None if the fit turns out to need the general driver.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        kind: CovarianceType,
+        count: int,
+        tol: float | str,
+        max_iter: int,
+        n_init: int,
+        seed: int,
+    ) -> None:
+        self.source = source
+        self.kind = kind
+        self.count = count
+        self.tol = tol
+        self.max_iter = max_iter
+        with RandomNumbers(seed) as rng:
+            self.attempts = [_uniforms(count, FEWEST_CANDIDATES, rng) for _ in range(n_init)]
+
+    def _loaded(self) -> InMemoryFit:
+        """The calling thread's struct, with the rows in it."""
+        source, kind = self.source, self.kind
+        own = _reused_fit(
+            kind, _sizes(source, kind, self.count, FEWEST_CANDIDATES), source.has_weights, True
+        )
         own.load_rows(source, moves_components=True)
-        return cls(own, source, tol, max_iter)
+        return own
 
     def _run(
-        self, values: Array, bound_unit: float, rng: np.random.RandomState, advance: Advance
+        self, own: InMemoryFit, values: Array, uniforms: Array, bound_unit: float
     ) -> Run | None:
-        own, source, tol, max_iter = self
-        is_automatic, run = isinstance(tol, str), own.run
-        tolerance = AUTOMATIC_TOLERANCE if is_automatic else float(tol) / bound_unit
-        share = plateau_share(source, own.kind, own.n_components)
-        uniforms = own.uniforms(FEWEST_CANDIDATES, rng)
-        with serial_blas(source.n_features**3):
-            found = fit_whole(own.fit, values, uniforms, is_automatic, tolerance, share, max_iter)
+        is_automatic, run = isinstance(self.tol, str), own.run
+        tolerance = AUTOMATIC_TOLERANCE if is_automatic else float(self.tol) / bound_unit
+        stopping = (
+            is_automatic,
+            tolerance,
+            plateau_share(self.source, self.kind, self.count),
+            self.max_iter,
+        )
+        with serial_blas(self.source.n_features**3):
+            found = fit_whole(own.fit, values, uniforms, *stopping)
         if found == NEEDS_HOST:
             return None
+        mixture = Mixture(self.kind, run.current.copy())
         bounds = run.bounds[: run.n_bounds].tolist()
-        report(bounds, advance)
-        mixture = Mixture(own.kind, run.current.copy())
-        return Run(
-            mixture,
-            bounds,
-            bool(run.is_converged),
-            bool(found & MAY_HAVE_COLLAPSED),
-            bool(found & MAY_HAVE_FINDINGS),
+        doubts = bool(found & MAY_HAVE_COLLAPSED), bool(found & MAY_HAVE_FINDINGS)
+        return Run(mixture, bounds, bool(run.is_converged), *doubts)
+
+    def run(self, problem: Problem) -> Run | None:
+        """The best run under the problem's rule. The attempts run side by side."""
+
+        def attempt(uniforms: Array) -> Run | None:
+            own = self._loaded()
+            own.load_rule(problem)
+            return self._run(own, _PROFILED, uniforms, problem.bound_unit)
+
+        if len(self.attempts) == 1:
+            return attempt(self.attempts[0])
+        runs = map_on_threads(attempt, self.attempts, thread_count(self.source.n_jobs))
+        if not all(runs):
+            return None
+        return max(
+            filter(None, runs), key=lambda run: (not has_collapsed(problem, run.mixture), run.bound)
         )
 
-    def run(self, problem: Problem, rng: np.random.RandomState, advance: Advance) -> Run | None:
-        """The best run under the problem's rule."""
-        self.own.load_rule(problem)
-        return self._run(_PROFILED, problem.bound_unit, rng, advance)
-
-    def profile_and_run(
-        self, rng: np.random.RandomState, advance: Advance
-    ) -> tuple[Problem, Run] | None:
-        """The same for maximum likelihood, with the columns' profile and the floor found too."""
-        own, source, *_ = self
-        if source.has_weights or not is_sorted_whole(source):
+    def profile_and_run(self) -> tuple[Problem, Run] | None:
+        """One attempt at maximum likelihood, in which the profile and the floor are found too."""
+        source, kind = self.source, self.kind
+        if len(self.attempts) > 1 or source.has_weights or not is_sorted_whole(source):
             return None
-        write_plain_rule(own.rule, own.kind, source)
-        values = source.X.T.astype(np.float64, order="C")
+        own, values = self._loaded(), source.X.T.astype(np.float64, order="C")
         values.sort()
-        if not (run := self._run(values, 1.0, rng, advance)):
+        write_plain_rule(own.rule, kind, source)
+        if not (run := self._run(own, values, self.attempts[0], 1.0)):
             return None
-        floor = Floor.read_from(own.rule.floor, own.kind)
-        return Problem(source, own.kind, own.n_components, floor, True, own.columns.copy()), run
+        floor = Floor.read_from(own.rule.floor, kind)
+        return Problem(source, kind, self.count, floor, True, own.columns.copy()), run
 
 
 class Candidates:
@@ -222,7 +240,9 @@ class Candidates:
                 X = fit.view.columns[:, :n_rows].T.astype(problem.source.dtype, order="C")
                 source = problem.source
                 view = ArraySource(X, self.weights if source.has_weights else None, source.n_jobs)
-                seeds = plusplus_seeds(view, problem.n_components, self.rng, self.own.n_trials).X
+                seeds = plusplus_seeds(
+                    view, problem.n_components, self.rng, _seed_trials(problem.n_components)
+                ).X
                 partition[:] = labels_and_centres(view, seeds, LLOYD_STEPS, fit.tolerance)[0]
             elif request == PARTITION:
                 run.current.assign(problem.from_labels(partition, fit.centres).state)
@@ -241,7 +261,7 @@ class Candidates:
 
     def find(self) -> None:
         """Rank k-means starts. If all fail, raise the error that they met."""
-        self._call(find_starts, self.own.uniforms(self.n_candidates, self.rng))
+        self._call(find_starts, _uniforms(self.problem.n_components, self.n_candidates, self.rng))
         if self.failure and not self.fit.n_ranked:
             raise self.failure
 

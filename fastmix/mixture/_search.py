@@ -18,7 +18,6 @@ from fastmix._engine.memory import Array
 from fastmix._engine.tasks import map_on_threads
 from fastmix._engine.threads import thread_count
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
-from fastmix.mixture._criteria import CRITERIA, rounding_penalty, weigh_evidence
 from fastmix.mixture._diagnosis import (
     SPIKE_REMEDY,
     as_warnings,
@@ -34,6 +33,7 @@ from fastmix.mixture._input import (
     mixture_source,
     names_missing_option,
 )
+from fastmix.mixture._scoring import CRITERIA, rounding_penalty, weigh_evidence
 from fastmix.mixture._slopes import profile_table
 
 _GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")

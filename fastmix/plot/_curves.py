@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fastmix._data.checks import check_option
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
-from fastmix.mixture._criteria import CRITERIA
+from fastmix.mixture._scoring import CRITERIA
 from fastmix.plot import _style
 from fastmix.plot._models import fitted, fitted_mixture
 

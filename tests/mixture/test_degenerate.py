@@ -15,7 +15,7 @@ from fastmix import (
     GaussianMixture,
     GaussianMixtureSearch,
 )
-from fastmix.mixture import _outliers
+from fastmix.mixture import _diagnosis
 from tests.helpers import (
     assert_nearly_always,
     assert_valid,
@@ -206,7 +206,7 @@ def test_skewed_and_distant_clusters_and_rare_flags_are_no_outliers(rng, kind, n
 
 
 def test_an_ordinary_fit_does_not_search_all_the_rows_for_outliers(kind, monkeypatch):
-    monkeypatch.delattr(_outliers, "_tails")
+    monkeypatch.delattr(_diagnosis, "_tails")
     assert not warnings_of(unfitted(2, kind), blobs([[0, 0], [1e6, 1e6]], 3000)[0])
 
 

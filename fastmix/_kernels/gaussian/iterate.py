@@ -10,7 +10,8 @@ import numpy as np
 
 from fastmix._engine.jit import inline
 from fastmix._engine.launch import run_job
-from fastmix._engine.routine import long_routine, routine, subroutine
+from fastmix._engine.routine import handle_signals, long_routine, routine, subroutine
+from fastmix._engine.threads import LAUNCH_CYCLES
 from fastmix._engine.view import Matrix
 from fastmix._kernels.gaussian.cholesky import SUCCESS
 from fastmix._kernels.gaussian.fisher import squared_mahalanobis, whiten_covariance
@@ -21,6 +22,7 @@ from fastmix._kernels.gaussian.state import Pass, Rule, Run, State
 from fastmix._kernels.gaussian.variational import variational_bound
 from fastmix._kernels.linalg import combine, dot, set_all
 
+_UNINTERRUPTED_CYCLES = int(LAUNCH_CYCLES / 4)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
 _FAST = 0.05  # where gains shrink this fast, EM is at an optimum and momentum would only overshoot
 _ROUNDING = float(4 * np.finfo(np.float64).eps)  # of a covariance, from a pass
@@ -152,7 +154,14 @@ def iterate(rule: Rule, rows: Pass, run: Run) -> bool:
     False means that the next step needs the general driver: something overflowed or is singular,
     or a mean moved so far that its moments must be taken again.
     """
+    _, height, n_features = run.current.covariances.shape
+    # At the most: the M-step may need eigenvectors.
+    cycles = len(run.current.mass) * (n_features * height + 20) * (rows.n_rows // 4 + 30 * height)
     while run.n_bounds < run.most_bounds and not run.is_converged:
+        rows.cycles += cycles
+        if rows.cycles > _UNINTERRUPTED_CYCLES:
+            rows.cycles = 0
+            handle_signals()
         start, end = run.extrapolated if run.streak else run.current, run.stepped
         if not pack(start.log_weights, start.means, start.factors, rows.model):
             return False

@@ -164,6 +164,7 @@ class Pass(Struct):
     """Two kernels that are bound to rows in memory, and what they read and write."""
 
     n_rows = number(int)
+    cycles = number(int)  # of work since Ctrl-C could last be handled
     model = Nested(Model)
 
     e_step = Nested(Job)
