@@ -43,7 +43,7 @@ LARGE = [
     Case(200_000, 39, 64, "spherical", targets=floors((14, 25), 12)),
     Case(200_000, 39, 64, "tied", targets=floors((14, 25), 12)),
 ]
-SMALL = Case(500, 2, 4, "full", targets=floors(8, None))
+SMALL = Case(500, 2, 4, "full", targets=floors(35, 1))
 
 
 class Fit(NamedTuple):

@@ -14,8 +14,8 @@ from benchmarks.table import SKLEARN, Case, Run, Target, Task
 
 CASES = [
     *(replace(case, targets=(Target(SKLEARN, 10),)) for case in em.LARGE if case.d <= 64),
-    Case(1, 2, 4, "full", targets=(Target(SKLEARN, 3),)),
-    Case(1, 16, 16, "full", targets=(Target(SKLEARN, 3),)),
+    Case(1, 2, 4, "full", targets=(Target(SKLEARN, 10),)),
+    Case(1, 16, 16, "full", targets=(Target(SKLEARN, 10),)),
 ]
 
 

@@ -101,7 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     copy_x : bool, default=True
         Has no effect: X is never changed.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
-        Has no effect: both give the same result, and triangle-inequality bounds are always used.
+        Has no effect: both give the same result, and bounds are used wherever they pay.
     n_jobs : int, optional
         Threads. None uses all usable cores, and -2 all but one.
 
