@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sklearn.base import clone
@@ -12,7 +12,7 @@ from fastmix._data.checks import check_integer
 from fastmix._data.errors import ColumnError
 from fastmix._data.progress import progress
 from fastmix._data.randomness import as_seed
-from fastmix._data.tables import is_dask
+from fastmix._data.tables import is_dask, is_frame
 from fastmix._engine.tasks import map_on_threads
 from fastmix._engine.threads import check_n_jobs, thread_count
 from fastmix.cluster import KMeans
@@ -52,12 +52,13 @@ def _by_key(tables: Any) -> Mapping[Any, Any] | list[Any]:
         return _groups(tables)
     shape, holds_objects = getattr(tables, "shape", ()), getattr(tables, "dtype", None) == "O"
     is_one_table = len(shape) == 2 or (len(shape) == 1 and not holds_objects)
-    if is_one_table or isinstance(tables, str) or not isinstance(tables, Iterable):
+    # An iterator could refill one array, which would change the tables that wait for a thread.
+    if is_one_table or isinstance(tables, str) or not isinstance(tables, Collection):
         raise TypeError(
             "tables must be a sequence of tables, a mapping to tables or a pandas groupby, but is "
-            f"a single {type(tables).__name__}."
+            f"a {type(tables).__name__}."
         )
-    return list(tables)
+    return dict(tables.items()) if is_frame(tables) else list(tables)
 
 
 def _suits_a_thread(estimator: Any, table: Any) -> bool:

@@ -72,11 +72,12 @@ def test_tables_with_gaps():
 def test_the_result_has_the_form_of_the_tables():
     model, stack = KMeans(1), np.arange(24.0).reshape(3, 4, 2)
     means = stack.mean(axis=1, keepdims=True)
-    for tables in (stack, tuple(stack), iter(stack)):
+    for tables in (stack, tuple(stack)):
         assert_array_equal([each.cluster_centers_ for each in fit_many(model, tables)], means)
     found = fit_many(model, dict(zip("cab", stack, strict=True)))
     assert list(found) == list("cab")
     assert_array_equal(found["a"].cluster_centers_, means[1])
+    assert list(fit_many(model, pd.Series({"b": stack[0], "a": stack[1]}))) == ["b", "a"]
     assert (fit_many(model, []), fit_many(model, {})) == ([], {})
 
 
@@ -120,11 +121,13 @@ def test_the_first_bad_table_is_named(bad, message, n_jobs):
 def test_bad_arguments():
     with pytest.raises(TypeError, match="estimator must be"):
         fit_many(TheirMixture(), TABLES)
-    for one in (TABLES[0], pd.DataFrame(TABLES[0]), 3, "table"):
+    for one in (TABLES[0], pd.DataFrame(TABLES[0]), 3, "table", iter(TABLES)):
         with pytest.raises(TypeError, match="tables must be"):
             fit_many(KMeans(), one)
     with pytest.raises(ValueError, match=r"^n_components"):
         fit_many(GaussianMixture(0), TABLES)
+    with pytest.raises(ValueError, match=r"^covariance_type"):
+        fit_many(GaussianMixture(covariance_type="round"), TABLES)
     with pytest.raises(ValueError, match="n_jobs"):
         fit_many(KMeans(), TABLES, n_jobs=0)
 

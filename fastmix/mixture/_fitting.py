@@ -22,7 +22,7 @@ from fastmix._data.progress import Advance, progress
 from fastmix._data.randomness import RandomNumbers, as_seed
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import NotPositiveDefiniteError
+from fastmix._gaussian.covariance import COVARIANCE_TYPES, NotPositiveDefiniteError
 from fastmix._gaussian.parameters import with_matching_covariances
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.gaussian.columns import Columns
@@ -34,10 +34,9 @@ from fastmix.mixture._em import Mixture, Problem, Run, report
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._in_memory import WholeFit, suits_whole_fit
 from fastmix.mixture._input import (
-    check_no_empty_column,
-    check_two_rows,
-    mixture_source,
+    MISSING_OPTIONS,
     names_missing_option,
+    source_to_fit,
 )
 from fastmix.mixture._scoring import MixtureModel
 from fastmix.mixture._slopes import floor_that_keeps_slopes, profile_table
@@ -99,6 +98,8 @@ class EMEstimator(MixtureModel, ABC):
                 check_non_negative(value, f'{name}, unless "auto",', finite=name != "tol")
         check_option(self.init_params, "init_params", ("auto", *STARTS))
         check_flag(self.warm_start, "warm_start")
+        check_option(self.covariance_type, "covariance_type", COVARIANCE_TYPES)
+        check_option(self.missing, "missing", MISSING_OPTIONS)
 
     def _problem(self, source: RowSource, columns: Columns | None = None) -> Problem:
         kind = self._kind()
@@ -238,11 +239,8 @@ class EMEstimator(MixtureModel, ABC):
     @names_missing_option
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> list[Warning]:
         self._check_parameters()
-        source = mixture_source(
-            self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
-        )
-        check_two_rows(source)
-        check_no_empty_column(source)
+        table = self._read_table(X, reset=True, lazy=True)
+        source = source_to_fit(table, sample_weight, self.missing, self.n_jobs)
         problem, run = self._fit_source(
             source, resumes=self.warm_start and hasattr(self, "converged_")
         )

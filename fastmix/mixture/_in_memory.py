@@ -1,6 +1,7 @@
 """Handing a table in memory to the compiled fit: a whole small table, or a large one's sample."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,12 @@ def _uniforms(count: int, n_candidates: int, rng: np.random.RandomState) -> Arra
     """The random numbers for each candidate's seeds. One component has one candidate."""
     n_rows = n_candidates if count > 1 else 1
     return rng.random_sample((n_rows, 1 + (count - 1) * _seed_trials(count)))
+
+
+@functools.lru_cache(maxsize=16)  # the tables of `fit_many` and the types of a search share a seed
+def _attempts(count: int, n_init: int, seed: int) -> list[Array]:
+    with RandomNumbers(seed) as rng:
+        return [_uniforms(count, FEWEST_CANDIDATES, rng) for _ in range(n_init)]
 
 
 class InMemoryFit:
@@ -139,8 +146,7 @@ class WholeFit:
         self.count = count
         self.tol = tol
         self.max_iter = max_iter
-        with RandomNumbers(seed) as rng:
-            self.attempts = [_uniforms(count, FEWEST_CANDIDATES, rng) for _ in range(n_init)]
+        self.attempts = _attempts(count, int(n_init), seed)
 
     def _loaded(self) -> InMemoryFit:
         """The calling thread's struct, with the rows in it."""

@@ -48,9 +48,13 @@ def check_no_empty_column(source: RowSource) -> None:
             raise ColumnError(message, "X", column)
 
 
-def check_two_rows(source: RowSource) -> None:
+def source_to_fit(table: Any, sample_weight: Any, missing: str, n_jobs: int | None) -> RowSource:
+    """A `mixture_source` that has enough to fit."""
+    source = mixture_source(table, sample_weight, missing, n_jobs)
     if source.n_observations < 2:
         raise ValueError("X has 1 sample, and a mixture needs at least 2.")
+    check_no_empty_column(source)
+    return source
 
 
 def fixed_names(fixed: Any) -> list[str]:

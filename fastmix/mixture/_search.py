@@ -28,10 +28,8 @@ from fastmix.mixture._diagnosis import (
 from fastmix.mixture._em import Problem, Run
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._input import (
-    check_no_empty_column,
-    check_two_rows,
-    mixture_source,
     names_missing_option,
+    source_to_fit,
 )
 from fastmix.mixture._scoring import CRITERIA, rounding_penalty, weigh_evidence
 from fastmix.mixture._slopes import profile_table
@@ -167,11 +165,8 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
     @names_missing_option
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> list[Warning]:
         self._check_parameters()
-        source = mixture_source(
-            self._read_table(X, reset=True, lazy=True), sample_weight, self.missing, self.n_jobs
-        )
-        check_two_rows(source)
-        check_no_empty_column(source)
+        table = self._read_table(X, reset=True, lazy=True)
+        source = source_to_fit(table, sample_weight, self.missing, self.n_jobs)
         entries = self._fit_grid(source, self._grid(source))
         rows, spikes = [entry.row for entry in entries], [entry.spikes for entry in entries]
         self.best_index_ = min(range(len(rows)), key=lambda i: _rank(rows[i], self.criterion))

@@ -231,3 +231,13 @@ def test_samples_come_in_random_order_from_their_own_seed():
     assert_nearly_always(lambda seed: np.diff(model.sample(10, random_state=seed)[1]).min() < 0)
     first, again, other = (model.sample(10, random_state=seed)[0] for seed in (1, 1, 2))
     assert np.array_equal(first, again) and not np.isin(first, other).any()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_both_drivers_find_the_same_fit(seed):
+    """A fill value makes one call give up for some seeds. Too many iterations rule it out."""
+    X = blobs([[0, 0], [8, 8]], 500, seed)[0]
+    X[3, 0] = -999
+    for rows in (X, X.round(), OVERLAPPING[:200]):
+        whole, stepped = (fit(rows, 3, seed=seed, max_iter=most) for most in (1000, 10**6))
+        assert_same_mixture(whole, parameters_of(stepped), 1e-6)

@@ -267,3 +267,12 @@ def test_each_class_of_problem_has_one_warning(rng):
     unconverged, degenerate = (str(each.message) for each in caught)
     assert "max_iter" in unconverged and "Component 3: too few rows" in degenerate
     assert "columns 0, 1, 2, 3, 4, 5, 6, 7 and 4 more" in degenerate
+
+
+@pytest.mark.parametrize("fill", [1e20, 9.96921e36, -3.4028235e38])
+@pytest.mark.parametrize("init_params", ["auto", "kmeans"])
+def test_the_largest_fill_values_are_named(rng, fill, init_params):
+    for n_rows in range(50, 250, 7):
+        values = np.append(fill, rng.normal(size=n_rows))[:, None]
+        (message,) = warnings_of(GaussianMixture(init_params=init_params), values)
+        assert "with row 0," in message

@@ -16,6 +16,7 @@ WELL_FILLED = 10  # rows, at the least
 
 SEVERALFOLD = 4  # how much a component's outliers raise its variance
 MOST_OUTLIERS, _MOST_SHARE = 100, 0.05  # of a component's rows, unless they are copies of one value
+_ROUNDING = 1e-15  # of the farthest offset: the error of the others
 _FAR = 8  # deviations of the other rows, which few rows do not reach by chance
 _DETACHED = 2  # times as far out as the next row, at the least
 
@@ -132,22 +133,21 @@ def outlier_reach(
             if n_removed > MOST_OUTLIERS:
                 break
             mean = first / mass
-            variance = second / mass - mean * mean
-            variance = least + (variance if variance > 0 else 0.0)
-            last_out = math.fabs(farthest - mean)
-            first_in = math.fabs(following - mean)
+            # Beside a huge fill value, rounding hides how the other rows differ.
+            variance, noise = (
+                second / mass - mean * mean,
+                _ROUNDING * farthest * _ROUNDING * farthest,
+            )
+            variance = least + (variance if variance > noise else noise)
+            last_out, first_in = math.fabs(farthest - mean), math.fabs(following - mean)
             far = _FAR * math.sqrt(variance)
             # The heavier the tail of the rest, the wider the gap that sets rows apart from it.
             is_detached = last_out >= _DETACHED * first_in * (
                 first_in / far if first_in > far else 1.0
             )
             # If the rest is one value, these rows are all the spread that there is, as for a flag.
-            if (
-                (whole >= SEVERALFOLD * variance)
-                & (last_out >= far)
-                & is_detached
-                & (first_in * first_in > least)
-            ):
+            rest_varies = first_in * first_in + noise > least
+            if (whole >= SEVERALFOLD * variance) & (last_out >= far) & is_detached & rest_varies:
                 reach = math.fabs(farthest)
             # Stop if even removing all the share that is left could not shrink the variance enough.
             spare = mass - (1 - _MOST_SHARE) * total
