@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from sklearn.base import clone
 
@@ -58,7 +58,7 @@ def _by_key(tables: Any) -> Mapping[Any, Any] | list[Any]:
             "tables must be a sequence of tables, a mapping to tables or a pandas groupby, but is "
             f"a {type(tables).__name__}."
         )
-    return dict(tables.items()) if is_frame(tables) else list(tables)
+    return dict(cast(Any, tables).items()) if is_frame(tables) else list(tables)
 
 
 def _suits_a_thread(estimator: Any, table: Any) -> bool:

@@ -116,7 +116,11 @@ class Nested(_Field, Generic[Value]):
 
     def __get__(self, struct: Any, owner: Any = None) -> Value:
         start = struct._start + struct._words.item(struct._start + self.place)
-        return self.kind._at(struct._words, start, struct._layout.nested[self.name])
+        known = struct.__dict__.setdefault("_nested", {})  # with the arrays that they have made
+        if (inner := known.get(start)) is None:
+            layout = struct._layout.nested[self.name]
+            inner = known[start] = self.kind._at(struct._words, start, layout)
+        return inner
 
     def load(self, context: Any, builder: Any, base: Any) -> Any:
         return builder.gep(base, [builder.load(self._pointer(builder, base))], inbounds=True)

@@ -212,7 +212,7 @@ def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
     if has_guests := any_of(is_small):
         if all_of(is_small):
             return []
-        hosts = Mixture(mixture.kind, mixture.state.copy())
+        hosts = mixture.copy()
         hosts.log_weights[is_small] = -np.inf
     is_suspect = _suspects(problem, hosts, has_guests)
     if not (

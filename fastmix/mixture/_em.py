@@ -100,6 +100,9 @@ class Mixture:
         values = self.state
         return Moments(values.mass, values.row_means, self.kind.from_stored(values.row_covariances))
 
+    def copy(self) -> "Mixture":
+        return Mixture(self.kind, self.state.copy())
+
     def labels(self, block: RowBlock, n_jobs: int | None) -> Array:
         """The most probable component of each of the block's rows."""
         settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}

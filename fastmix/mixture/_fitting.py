@@ -204,6 +204,7 @@ class EMEstimator(MixtureModel, ABC):
     def _fit_source(
         self, source: RowSource, columns: Columns | None = None, resumes: bool = False
     ) -> tuple[Problem, Run]:
+        """Set the fitted attributes. The result's mixture and profile last until the next fit."""
         source.check_enough_rows(self._count, "n_components")
         try:
             with progress(

@@ -172,7 +172,7 @@ class WholeFit:
             found = fit_whole(own.fit, values, uniforms, *stopping)
         if found == NEEDS_HOST:
             return None
-        mixture = Mixture(self.kind, run.current.copy())
+        mixture = Mixture(self.kind, run.current)
         bounds = run.bounds[: run.n_bounds].tolist()
         doubts = bool(found & MAY_HAVE_COLLAPSED), bool(found & MAY_HAVE_FINDINGS)
         return Run(mixture, bounds, bool(run.is_converged), *doubts)
@@ -183,7 +183,8 @@ class WholeFit:
         def attempt(uniforms: Array) -> Run | None:
             own = self._loaded()
             own.load_rule(problem)
-            return self._run(own, _PROFILED, uniforms, problem.bound_unit)
+            run = self._run(own, _PROFILED, uniforms, problem.bound_unit)
+            return run and run._replace(mixture=run.mixture.copy())
 
         if len(self.attempts) == 1:
             return attempt(self.attempts[0])
@@ -195,7 +196,10 @@ class WholeFit:
         )
 
     def profile_and_run(self) -> tuple[Problem, Run] | None:
-        """One attempt at maximum likelihood, in which the profile and the floor are found too."""
+        """One attempt at maximum likelihood, in which the profile and the floor are found too.
+
+        Its mixture and profile are the thread's own memory, which its next fit overwrites.
+        """
         source, kind = self.source, self.kind
         if len(self.attempts) > 1 or source.has_weights or not is_sorted_whole(source):
             return None
@@ -205,7 +209,7 @@ class WholeFit:
         if not (run := self._run(own, values, self.attempts[0], 1.0)):
             return None
         floor = Floor.read_from(own.rule.floor, kind)
-        return Problem(source, kind, self.count, floor, True, own.columns.copy()), run
+        return Problem(source, kind, self.count, floor, True, own.columns), run
 
 
 class Candidates:

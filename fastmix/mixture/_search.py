@@ -150,7 +150,9 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
 
         def fit(cell: tuple[int, str]) -> _Entry:
             model = template._snapshot(n_components=cell[0], covariance_type=cell[1])
-            entry = _entry(model, *model._fit_source(source, columns))
+            problem, run = model._fit_source(source, columns)
+            kept = problem.replace(columns=columns), run._replace(mixture=run.mixture.copy())
+            entry = _entry(model, *kept)
             model.random_state = self.random_state
             advance()
             return entry

@@ -118,7 +118,11 @@ def _grid_step(scratch: Matrix, size: int, count: int, total: float, mean_rise: 
     masses = scratch[_MASSES]
     kept = scratch[_KEPT]
     spacings = scratch[_SPACINGS]
-    step, least, closest = _exact_step(spacings, count), select(spacings, count, 0), 0
+    n_small = count if count < _SMALL_SPACINGS else _SMALL_SPACINGS
+    step, least, closest = _exact_step(spacings, count), select(spacings, n_small, 0), 0
+    # If three spacings are the step, leaving one value out cannot widen it.
+    if step == least and count > 2 and select(spacings, n_small, 2) < (1 + _OFF_GRID) * least:
+        return step
     while values[closest + 1] - values[closest] != least:
         closest += 1
     common = _least_common_mass(scratch, size, total) if size <= _FEWEST_TO_OUTVOTE else math.inf

@@ -82,8 +82,8 @@ def expect_and_sum(
             certain_densities(labels, work.rows[worker], n_components, span, resp)
         else:
             log_densities(model, work, worker, n_features, span)
-        is_unweighted = n_rows == span and not len(data.weights)
-        score += normalise(resp, n_components, span, cutoff, work.per_row[worker], is_unweighted)
+        n_pooled = 0 if len(data.weights) else n_rows
+        score += normalise(resp, n_components, span, cutoff, work.per_row[worker], n_pooled)
         add_moments(sums, part.number, work, worker, n_features, span)
     scores[part.number] = score
 
@@ -138,7 +138,7 @@ def evaluate(
             for t in range(n_rows if len(out.labels) else 0):
                 out.labels[start + t] = labels[t]
         if len(out.scores):
-            alarm += normalise(resp, n_components, span, cutoff, per_row, np.bool_(False))
+            alarm += normalise(resp, n_components, span, cutoff, per_row, np.intp(0))
             for t in range(n_rows):
                 out.scores[start + t] = per_row[SCORE, t] + shift
         if len(out.by_component):

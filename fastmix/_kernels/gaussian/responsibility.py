@@ -37,13 +37,13 @@ def certain_densities(labels: Array, rows: Array, n_components: int, span: int, 
 
 @stage
 def normalise(
-    resp: Array, n_components: int, span: int, cutoff: float, per_row: Array, pools: bool
+    resp: Array, n_components: int, span: int, cutoff: float, per_row: Array, n_pooled: int
 ) -> float:
     """Turn log densities into responsibilities times row weights, and score each row.
 
     Shares below exp(cutoff) of a row's largest become 0. Returns the weighted sum of the scores,
-    which is NaN if any row's is not finite. If it `pools`, which needs weights of 1, several rows
-    share each logarithm, and only that sum is right.
+    which is NaN if any row's is not finite. The first `n_pooled` rows, which need weights of 1,
+    share their logarithms, so that only that sum is right for them.
     """
     width = lanes(resp, STRIP)
     peaks, product = fill(resp, 0.0, 1, width), fill(resp, 1.0, 1, width)
@@ -62,7 +62,7 @@ def normalise(
         for c in range(n_components):
             store(resp, (c, t), load(resp, (c, t), 1, width) * scale)
         peaks, product = peaks + highest, product * shares
-        if pools and (t + width) % (_POOLED_ROWS * width) and t + width < span:
+        if (t + width) % (_POOLED_ROWS * width) and t + 2 * width <= n_pooled:
             continue
         scores = peaks + log(product)
         peaks, product = fill(resp, 0.0, 1, width), fill(resp, 1.0, 1, width)
