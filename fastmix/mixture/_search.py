@@ -157,12 +157,25 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
             advance()
             return entry
 
-        largest_first = sorted(grid, reverse=True)  # so that no thread ends on a long fit alone
-        with progress(self.verbose, "Search", "models", len(grid)) as advance:
+        # On one column, all the types that share no covariance are the same model.
+        firsts: dict[tuple[int, Any], tuple[int, str]] = {}
+        fitted_as = [
+            firsts.setdefault(
+                (size, name if source.n_features > 1 else COVARIANCE_TYPES[name].is_shared),
+                (size, name),
+            )
+            for size, name in grid
+        ]
+        largest_first = sorted(firsts.values(), reverse=True)  # no thread ends on a long fit alone
+        with progress(self.verbose, "Search", "models", len(firsts)) as advance:
             entries = dict(
                 zip(largest_first, map_on_threads(fit, largest_first, n_threads), strict=True)
             )
-        return [entries[cell] for cell in grid]
+        # Ties go to the first in the grid, so a winner is always one that was fitted as itself.
+        return [
+            entries[cell]._replace(row=entries[cell].row | {"covariance_type": name})
+            for cell, (_, name) in zip(fitted_as, grid, strict=True)
+        ]
 
     @names_missing_option
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> list[Warning]:

@@ -149,3 +149,20 @@ def test_weights_that_count_as_far_fewer_rows_get_a_warning(total):
     for criterion in (search.best_estimator_.bic, search.best_estimator_.aic):
         with pytest.warns(DegenerateFitWarning, match=f"sums to {total},"):
             criterion(rows, sample_weight=total / len(rows))
+
+
+@pytest.mark.parametrize("types", [("spherical", "tied", "full"), ("diag", "spherical")])
+def test_types_that_coincide_on_one_column_have_the_results_of_their_own_fits(types):
+    X = blobs([[0], [9]], 200, deviations=np.linspace(1, 2, 400)[:, None])[0] ** 2
+    search = GaussianMixtureSearch((1, 2), types, random_state=0).fit(X)
+    results = search.results_
+    assert list(results["covariance_type"]) == [name for name in types for _ in range(2)]
+    for size, name, bic in zip(
+        *map(results.get, ("n_components", "covariance_type", "bic")), strict=True
+    ):
+        assert_allclose(
+            bic, GaussianMixture(size, covariance_type=name, random_state=0).fit(X).bic(X), 1e-7
+        )
+    assert (
+        search.best_estimator_.covariance_type == search.best_params_["covariance_type"] == types[0]
+    )
