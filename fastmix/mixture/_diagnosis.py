@@ -23,7 +23,7 @@ from fastmix._kernels.gaussian.degeneracy import (
     outlier_reach,
     point_variances,
 )
-from fastmix.mixture._em import Mixture, Problem, Run
+from fastmix.mixture._em import Mixture, Problem, Run, most_rows
 
 PREVIEW_ROWS = 2048
 CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
@@ -316,6 +316,15 @@ def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -
     return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(labels)}{more}"
 
 
+def cannot_span(problem: Problem, run: Run) -> Array:
+    """The components whose rows are too few for a width in every direction, without shrinkage."""
+    mass, source = run.mixture.state.mass, problem.source
+    if not run.is_shrunk:
+        return np.zeros(len(mass), bool)
+    rows = problem.rows_behind(run.mixture, most_rows(source))
+    return (rows < problem.rule.sizes.height + 0.5) & (mass >= problem.rule.starved_mass)
+
+
 def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
     """A sentence for each kind of degeneracy, and one on what would help."""
     mixture, findings = run.mixture, []
@@ -325,14 +334,14 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
         if len(components):
             findings.append(f"{listing('Component', components)}: {fault}. {remedy}.")
 
+    simpler = 'covariance_type="diag", ' if problem.kind.has_matrices else ""
+    report(
+        np.flatnonzero((collapsed.on_few_rows if collapsed else False) | cannot_span(problem, run)),
+        "too few rows for a covariance",
+        f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise "
+        "more with a number for reg_covar",
+    )
     if collapsed:
-        simpler = 'covariance_type="diag", ' if problem.kind.has_matrices else ""
-        report(
-            np.flatnonzero(collapsed.on_few_rows),
-            "too few rows for a covariance",
-            f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise "
-            "more with a number for reg_covar",
-        )
         for mask, fault in [
             (collapsed.on_one_value, "collapsed on one value of"),
             (collapsed.on_a_plane, "collapsed on an exact linear relation between"),

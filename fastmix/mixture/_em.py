@@ -42,6 +42,7 @@ from fastmix._gaussian.plan import (
 from fastmix._kernels.gaussian import iterate, state
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
 from fastmix._kernels.gaussian.state import MOST_BOUNDS, Pass, Prior, Rule, State
 from fastmix.mixture._floors import Floor
 
@@ -130,9 +131,11 @@ class Run(NamedTuple):
     mixture: Mixture
     bounds: list[float]  # one for each pass over the rows
     converged: bool
-    # Compiled code may already have ruled out collapses, and starved components and outliers.
+    # Compiled code may already have ruled out collapses and thin covariances, and
+    # starved components and outliers.
     may_have_collapsed: bool = True
     may_have_findings: bool = True
+    is_shrunk: bool = False  # after the last of the bounds
 
     @property
     def bound(self) -> float:
@@ -195,10 +198,22 @@ class Problem:
         if self.fixed is not NOTHING:
             _fix(rule, self.fixed)
 
-    def rows_behind(self, mixture: Mixture) -> Array:
-        """For each component, the rows that its covariance rests on."""
-        rows = mixture.state.mass * self.source.n_observations
+    def rows_behind(self, mixture: Mixture, n_rows: float) -> Array:
+        """For each component, the rows that its covariance rests on, in a table of `n_rows`."""
+        rows = mixture.state.mass * n_rows
         return np.full(len(rows), rows.sum() - len(rows) + 1) if self.kind.is_shared else rows
+
+    def shrunk(self, mixture: Mixture) -> Mixture:
+        """The mixture with its thin covariances shrunk, or itself if it has none."""
+        values = mixture.state
+        if not (
+            is_thin(self.rule, values, self.source.n_observations)  # which needs no pass
+            and is_thin(self.rule, values, n_rows := most_rows(self.source))
+        ):
+            return mixture
+        out = State(self.rule.sizes)
+        with serial_blas(values.sizes.height**3):
+            return Mixture(self.kind, out) if shrink(self.rule, values, n_rows, out) else mixture
 
     def _m_step(self, values: State, previous: State) -> None:
         with serial_blas(values.sizes.height**3):
@@ -346,6 +361,18 @@ class Problem:
                 bound, next_plan = self._step_from(run.extrapolated, None, run.stepped)
         with serial_blas(run.sizes.height**3):
             return next_plan if iterate.advance(self.rule, run, bound) else plan
+
+
+def _least_weight(block: RowBlock) -> float:
+    return float(block.weights.min(initial=1))
+
+
+def most_rows(source: RowSource) -> float:
+    """The most rows that the weights could stand for: a light row is still a whole observation."""
+    if not source.has_weights:
+        return source.n_observations
+    least = max(source.reduce(_least_weight, min, 1), 1e-100)
+    return max(source.n_observations, source.n_rows / least)
 
 
 def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) -> float:

@@ -1,6 +1,5 @@
 """What the estimators that are fitted by EM share."""
 
-import itertools
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +25,6 @@ from fastmix._gaussian.covariance import COVARIANCE_TYPES, NotPositiveDefiniteEr
 from fastmix._gaussian.parameters import with_matching_covariances
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.gaussian.columns import Columns
-from fastmix._kernels.gaussian.whole import FALLBACKS
 from fastmix.mixture._automatic_start import automatic_starts
 from fastmix.mixture._columns import redundant
 from fastmix.mixture._diagnosis import as_warnings, degeneracies, explained, has_collapsed
@@ -53,12 +51,14 @@ def _best_run(
     *,
     avoids_collapse: bool,
 ) -> Run:
-    """Each attempt is a start, and then others in case the run from it collapses."""
+    """Each attempt is a start, and then another in case the run from it collapses."""
 
     def judged_runs() -> Iterator[tuple[bool, Run]]:
         for starts in attempts:
-            for run in map(run_from, itertools.islice(starts, 1 + FALLBACKS)):
-                is_sound = not (avoids_collapse and has_collapsed(problem, run.mixture))
+            for run in map(run_from, starts):
+                is_sound = not (
+                    avoids_collapse and has_collapsed(problem, problem.shrunk(run.mixture))
+                )
                 yield is_sound, run
                 if is_sound:
                     break
@@ -211,6 +211,14 @@ class EMEstimator(MixtureModel, ABC):
                 self.verbose, "EM", "iterations", interval=int(self.verbose_interval)
             ) as advance:
                 problem, run = self._run(source, columns, advance, resumes)
+            bound = run.bound
+            if run.bounds and run.may_have_collapsed:
+                shrunk = problem.shrunk(run.mixture)
+                if shrunk is not run.mixture:
+                    run, bound = (
+                        run._replace(mixture=shrunk, is_shrunk=True),
+                        problem.run(shrunk, 0, 1).bound,
+                    )
         except NotPositiveDefiniteError as error:
             raise explained(error, source, self._kind()) from None
         self._store(problem, run.mixture)
@@ -219,7 +227,7 @@ class EMEstimator(MixtureModel, ABC):
             self.redundant_features_ = redundant(problem.columns, problem.kind).nonzero()[0]
         self.converged_, self.n_iter_, unit = run.converged, len(run.bounds), problem.bound_unit
         self.lower_bounds_ = [bound * unit for bound in run.bounds]
-        self.lower_bound_ = run.bound * unit
+        self.lower_bound_ = bound * unit
         return problem, run
 
     def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:

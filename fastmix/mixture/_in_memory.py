@@ -13,13 +13,12 @@ from fastmix._engine.memory import Array, read_only, reused
 from fastmix._engine.tasks import map_on_threads
 from fastmix._engine.threads import serial_blas, thread_count
 from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError
-from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.packing import bind_e_step, bind_evaluation, room_for
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.distance.small_kmeans import load_rows
 from fastmix._kernels.gaussian.fit import KMEANS, PARTITION, Fit
-from fastmix._kernels.gaussian.small_clusters import n_worst_rows
-from fastmix._kernels.gaussian.starts import LLOYD_STEPS, N_SPARE_SLOTS, find_starts, race
+from fastmix._kernels.gaussian.search import search
+from fastmix._kernels.gaussian.starts import LLOYD_STEPS, N_METRICS
 from fastmix._kernels.gaussian.state import MOST_BOUNDS, Sizes
 from fastmix._kernels.gaussian.whole import (
     MAY_HAVE_COLLAPSED,
@@ -32,17 +31,18 @@ from fastmix.cluster._seeding import plusplus_seeds
 from fastmix.cluster._small import UNSORTED, is_small, trials_per_seed
 from fastmix.mixture._columns import is_sorted_whole
 from fastmix.mixture._diagnosis import has_collapsed, rows_needed
+from fastmix.mixture._effort import effort_for
 from fastmix.mixture._em import (
     AUTOMATIC_TOLERANCE,
     Mixture,
     Problem,
     Run,
+    most_rows,
     plateau_share,
     write_plain_rule,
 )
 from fastmix.mixture._floors import Floor
 
-FEWEST_CANDIDATES = 3
 _FEW_ROWS = 256  # that it costs little to sort
 _FEW_CLUSTERS, _MOST_SEED_TRIALS = 8, 32
 # A start runs few k-means iterations, which do not repay preparing or compiling screens.
@@ -55,16 +55,16 @@ def _seed_trials(count: int) -> int:
     return min(2 * count, _MOST_SEED_TRIALS) if count > _FEW_CLUSTERS else trials_per_seed(count)
 
 
-def _uniforms(count: int, n_candidates: int, rng: np.random.RandomState) -> Array:
-    """The random numbers for each candidate's seeds. One component has one candidate."""
-    n_rows = n_candidates if count > 1 else 1
-    return rng.random_sample((n_rows, 1 + (count - 1) * _seed_trials(count)))
+def _uniforms(count: int, n_features: int, rng: np.random.RandomState) -> Array:
+    """The random numbers for the k-means seeds in each metric. One column has only one metric."""
+    n_metrics = N_METRICS if min(count, n_features) > 1 else 1
+    return rng.random_sample((n_metrics, 1 + (count - 1) * _seed_trials(count)))
 
 
 @functools.lru_cache(maxsize=16)  # the tables of `fit_many` and the types of a search share a seed
-def _attempts(count: int, n_init: int, seed: int) -> list[Array]:
+def _attempts(count: int, n_features: int, n_init: int, seed: int) -> list[Array]:
     with RandomNumbers(seed) as rng:
-        return [_uniforms(count, FEWEST_CANDIDATES, rng) for _ in range(n_init)]
+        return [_uniforms(count, n_features, rng) for _ in range(n_init)]
 
 
 class InMemoryFit:
@@ -79,7 +79,6 @@ class InMemoryFit:
         self.table, self.rows, self.rule, self.run = fit.table, fit.rows, fit.rule, fit.run
         self.columns = fit.columns
         fit.rows_needed, fit.is_bound = rows_needed(kind, sizes.n_features), is_bound
-        fit.n_parameters = kind.n_parameters(1, sizes.n_features) + sizes.n_features
         if is_bound:
             columns, weights = self.table.columns, self.table.weights if has_weights else ALL_ONES
             self.bound = (
@@ -87,7 +86,7 @@ class InMemoryFit:
                 bind_evaluation(self.rows, columns),
             )
 
-    def load_rows(self, source: ArraySource, *, moves_components: bool) -> None:
+    def load_rows(self, source: ArraySource) -> None:
         """Take a copy of the rows. Few are sorted, so that their order cannot matter."""
         fit = self.fit
         X = source.X.astype(np.float64, copy=False)
@@ -98,17 +97,24 @@ class InMemoryFit:
         fit.n_observations = source.n_observations
         is_compiled = is_small(n_rows, n_features, self.n_components, _LEEWAY)
         fit.n_trials = _seed_trials(self.n_components) if is_compiled else 0
-        fewest = fit.rows_needed // 2 + 1
-        fit.n_worst = n_worst_rows(n_rows, n_features, fewest) if moves_components else 0
+        fit.most_rows = most_rows(source)
+
+    def set_effort(self, source: RowSource, n_in_all: int, *, is_strict: bool) -> None:
+        fit, shape = self.fit, (self.n_components, source.n_features)
+        effort = effort_for(
+            self.kind, shape, source.n_observations, source.n_rows, n_in_all, is_strict
+        )
+        fit.trial_tolerance, fit.trial_steps, fit.patience, fit.passes_left = effort[:4]
+        fit.saved_by_agreement, fit.margin, fit.caution = effort[4:]
 
     def load_rule(self, problem: Problem) -> None:
         problem.write_rule(self.rule)
         self.columns.assign(problem.profile)
 
 
-def _sizes(source: RowSource, kind: CovarianceType, count: int, n_candidates: int) -> Sizes:
-    room = room_for(source.n_rows), n_candidates + N_SPARE_SLOTS
-    return Sizes(count, source.n_features, kind.has_matrices, kind.is_shared, False, *room)
+def _sizes(source: RowSource, kind: CovarianceType, count: int) -> Sizes:
+    span = room_for(source.n_rows)
+    return Sizes(count, source.n_features, kind.has_matrices, kind.is_shared, False, span)
 
 
 _reused_fit = reused(InMemoryFit)
@@ -146,15 +152,14 @@ class WholeFit:
         self.count = count
         self.tol = tol
         self.max_iter = max_iter
-        self.attempts = _attempts(count, int(n_init), seed)
+        self.attempts = _attempts(count, min(source.n_features, 2), int(n_init), seed)
 
     def _loaded(self) -> InMemoryFit:
         """The calling thread's struct, with the rows in it."""
         source, kind = self.source, self.kind
-        own = _reused_fit(
-            kind, _sizes(source, kind, self.count, FEWEST_CANDIDATES), source.has_weights, True
-        )
-        own.load_rows(source, moves_components=True)
+        own = _reused_fit(kind, _sizes(source, kind, self.count), source.has_weights, True)
+        own.load_rows(source)
+        own.set_effort(source, source.n_rows, is_strict=False)
         return own
 
     def _run(
@@ -192,7 +197,8 @@ class WholeFit:
         if not all(runs):
             return None
         return max(
-            filter(None, runs), key=lambda run: (not has_collapsed(problem, run.mixture), run.bound)
+            filter(None, runs),
+            key=lambda run: (not has_collapsed(problem, problem.shrunk(run.mixture)), run.bound),
         )
 
     def profile_and_run(self) -> tuple[Problem, Run] | None:
@@ -212,25 +218,18 @@ class WholeFit:
         return Problem(source, kind, self.count, floor, True, own.columns), run
 
 
-class Candidates:
-    """Starts for a problem whose rows are in memory. Python takes the large and irregular steps."""
+class HostedSearch:
+    """The search on a problem whose rows are in memory. Python takes the steps that are large."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        n_candidates: int,
-        rng: np.random.RandomState,
-        *,
-        moves_components: bool = False,
-    ) -> None:
+    def __init__(self, problem: Problem, rng: np.random.RandomState) -> None:
         source, kind, count = problem.source, problem.kind, problem.n_components
         is_bound = not source.has_gaps and is_small_fit(
             source.n_rows, kind, (count, source.n_features)
         )
         own = self.own = InMemoryFit(
-            kind, _sizes(source, kind, count, n_candidates), source.has_weights, is_bound
+            kind, _sizes(source, kind, count), source.has_weights, is_bound
         )
-        own.load_rows(in_memory(source), moves_components=moves_components and is_bound)
+        own.load_rows(in_memory(source))
         own.load_rule(problem)
         rows = copy.copy(in_memory(source))
         if len(own.order):
@@ -238,7 +237,7 @@ class Candidates:
             rows.row_numbers = rows.whole().numbers_at(own.order)
             rows.weights = read_only(rows.weights[own.order]) if rows.has_weights else rows.weights
         self.problem, self.rng, self.fit = problem.replace(source=rows), rng, own.fit
-        self.n_candidates, self.weights = n_candidates, rows.weights
+        self.weights = rows.weights
         self.failure: NotPositiveDefiniteError | None = None
 
     def _serve(self, request: int) -> bool:
@@ -253,7 +252,7 @@ class Candidates:
                 seeds = plusplus_seeds(
                     view, problem.n_components, self.rng, _seed_trials(problem.n_components)
                 ).X
-                partition[:] = labels_and_centres(view, seeds, LLOYD_STEPS, fit.tolerance)[0]
+                partition[:] = labels_and_centres(view, seeds, LLOYD_STEPS, fit.kmeans_tolerance)[0]
             elif request == PARTITION:
                 run.current.assign(problem.from_labels(partition, fit.centres).state)
             else:
@@ -264,38 +263,15 @@ class Candidates:
             return False
         return True
 
-    def _call(self, routine: Any, *arguments: Any) -> None:
-        host = self._serve
-        self.fit.host = id(host)
-        routine(self.fit, *arguments)
-
-    def find(self) -> None:
-        """Rank k-means starts. If all fail, raise the error that they met."""
-        self._call(find_starts, _uniforms(self.problem.n_components, self.n_candidates, self.rng))
-        if self.failure and not self.fit.n_ranked:
+    def best(self, n_in_all: int, *, is_strict: bool) -> tuple[Mixture, bool]:
+        """The best mixture, and whether it is sound. If all trials fail, raise their error."""
+        source, fit, host = self.problem.source, self.fit, self._serve
+        fit.host = id(host)
+        self.own.set_effort(source, n_in_all, is_strict=is_strict)
+        search(fit, _uniforms(self.problem.n_components, source.n_features, self.rng))
+        if fit.bound == -np.inf and fit.is_bound:  # only Python's steps can say why
+            fit.is_bound = False
+            return self.best(n_in_all, is_strict=is_strict)
+        if fit.bound == -np.inf and self.failure:
             raise self.failure
-
-    def enter(self, starts: list[Moments]) -> None:
-        """Take these as the candidates, in this order."""
-        fit, kind = self.fit, self.problem.kind
-        for slot, (mass, means, covariances) in enumerate(starts):
-            fit.mass[slot], fit.row_means[slot], fit.ranking[slot] = mass, means, slot
-            fit.row_covariances[slot] = kind.stored(covariances, means.shape[1])
-        fit.n_ranked = len(starts)
-
-    def race(self, count: int) -> None:
-        """Rank the best `count` again, after longer runs."""
-        self._call(race, count)
-
-    def ranked(self) -> list[tuple[Moments, bool]]:
-        """Each one's moments, and whether it is sound."""
-        fit, kind = self.fit, self.problem.kind
-        return [
-            (
-                Moments(
-                    fit.mass[slot], fit.row_means[slot], kind.from_stored(fit.row_covariances[slot])
-                ),
-                bool(fit.is_sound[slot]),
-            )
-            for slot in fit.ranking[: fit.n_ranked]
-        ]
+        return Mixture(self.problem.kind, fit.best.copy()), bool(fit.is_sound)

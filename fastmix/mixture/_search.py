@@ -21,6 +21,7 @@ from fastmix._gaussian.covariance import COVARIANCE_TYPES
 from fastmix.mixture._diagnosis import (
     SPIKE_REMEDY,
     as_warnings,
+    cannot_span,
     collapses,
     listing,
     too_little_weight,
@@ -35,6 +36,7 @@ from fastmix.mixture._scoring import CRITERIA, rounding_penalty, weigh_evidence
 from fastmix.mixture._slopes import profile_table
 
 _GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")
+_MOST_BORROWING = 0.05  # of the rows, in components that owe their width to the others
 _SMALL_CELLS = 1 << 18
 
 
@@ -278,6 +280,7 @@ def _rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
 def _entry(model: GaussianMixture, problem: Problem, run: Run) -> _Entry:
     collapsed = collapses(problem, run.mixture, reads_rows=True) if run.may_have_collapsed else None
     mixture, n_parameters = run.mixture, model._n_parameters()
+    borrowing = mixture.weights @ cannot_span(problem, run) if run.is_shrunk else 0
     evidence = weigh_evidence(
         problem.source, mixture.gaussians, mixture.log_weights, with_doubt=True
     )
@@ -291,7 +294,7 @@ def _entry(model: GaussianMixture, problem: Problem, run: Run) -> _Entry:
             mixture, problem.profile, evidence.n_rows, problem.source.n_jobs
         ),
         "converged": run.converged,
-        "collapsed": collapsed is not None,
+        "collapsed": collapsed is not None or borrowing > _MOST_BORROWING,
         "n_iter": model.n_iter_,
     }
     spikes = collapsed.on_one_value if collapsed else np.zeros((1, problem.source.n_features), bool)

@@ -74,7 +74,10 @@ def floor_that_keeps_slopes(problem: Problem, mixture: Mixture) -> Floor | None:
         and largest(mixture.state.precision_diagonals @ floor.rounding) < MOST_ROUNDING_LOAD
     ):
         return None
-    rows, square = problem.rows_behind(mixture), (-1, n_features, n_features)
+    rows, square = (
+        problem.rows_behind(mixture, problem.source.n_observations),
+        (-1, n_features, n_features),
+    )
     if rows.max() < rows_needed(kind, n_features):
         return None
     unlimited = problem.replace(floor=floor._replace(rounding=None, root=None))

@@ -158,8 +158,8 @@ def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mi
     rows = seeding.source
     rows.check_finite()
     columns = rows.preview().X.T.astype(np.float64, order="C")
-    deviations, units = np.empty((2, rows.n_features))
-    standardise(columns, np.ones(columns.shape[1]), np.empty(columns.shape), deviations, units)
+    deviations = np.empty(rows.n_features)
+    standardise(columns, np.ones(columns.shape[1]), np.empty(columns.shape), deviations)
     scales = 1 if problem.kind.is_isotropic else np.where(deviations > 0, deviations, 1)
     origin, n_jobs = means[0], rows.n_jobs
     centres = (means - origin) / scales

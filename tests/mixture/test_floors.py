@@ -53,7 +53,7 @@ NON_SINGULAR = {
     "nearly equal flags": nearly_equal_flags,
     "rare amounts": rare_amounts,
     "a lone flag": lambda rng: flag_and_effect(rng, 0.02, 500)[:, :1],
-    "few rows": lambda rng: rng.integers(3, size=(9, 6)).astype(float),
+    "few rows": lambda rng: rng.integers(3, size=(14, 6)).astype(float),
 }
 
 

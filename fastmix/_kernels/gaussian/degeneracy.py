@@ -24,6 +24,7 @@ _DETACHED = 2  # times as far out as the next row, at the least
 class Collapses(Struct):
     """Masks of the components that have collapsed, each under the first way that fits it."""
 
+    in_any_way = Table("n_components", dtype=bool)
     on_few_rows = Table("n_components", dtype=bool)
     on_one_value = Table("n_components", "n_features", dtype=bool)
     # The columns that are linear in each other within the component.
@@ -101,6 +102,7 @@ def find_collapses(
         )
         for j in range(n_features):
             found.on_a_plane[c, j] = is_flat & (loads[j] > heaviest / 1000)
+        found.in_any_way[c] = is_found | is_flat
         has_collapsed |= is_found | is_flat
     return has_collapsed
 

@@ -7,14 +7,11 @@ from fastmix._engine.routine import call_object, subroutine
 from fastmix._engine.struct import Nested, Struct, Table, number
 from fastmix._engine.view import Vector
 from fastmix._kernels.distance.small_kmeans import SmallTable, read_row
-from fastmix._kernels.gaussian.cholesky import SUCCESS
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.degeneracy import Collapses, find_collapses
 from fastmix._kernels.gaussian.iterate import fit_partition, iterate
-from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.pack import pack
-from fastmix._kernels.gaussian.state import Pass, Rule, Run
-from fastmix._kernels.linalg import copy
+from fastmix._kernels.gaussian.state import Pass, Rule, Run, State
 
 # What a fit can ask of its host: to go on with the run, to fit the rows' partition, or to cluster
 # the view.
@@ -32,7 +29,7 @@ class Fit(Struct):
 
     n_observations = number(float)
     rows_needed = number(int)  # by a well-filled component
-    n_parameters = number(int)  # of one component's mean and covariance
+    most_rows = number(float)  # that the weights could stand for
 
     rule = Nested(Rule)
     columns = Nested(Columns)
@@ -44,24 +41,27 @@ class Fit(Struct):
     collapses = Nested(Collapses)
 
     n_trials = number(int)  # of k-means++, or 0 if the host does k-means
-    n_worst = number(int)  # rows to search for a small cluster, or 0
     standard = Table("n_features", "span")
-    scales = Table(2, "n_features")
+    deviations = Table("n_features")
     view = Nested(SmallTable)  # the rows in one metric
     matrices = Table(3, "n_whitened", "n_whitened")
-    tolerance = number(float)  # of k-means on the view
+    kmeans_tolerance = number(float)
     centres = Table("n_components", "n_features")
     seeds = Table("n_components", dtype=np.int64)
 
-    # Each slot holds one mixture's moments, and how it has done.
-    mass = Table("n_slots", "n_components")
-    row_means = Table("n_slots", "n_components", "n_features")
-    row_covariances = Table("n_slots", "n_covariances", "height", "n_features")
-    bounds = Table("n_slots")
-    merits = Table("n_slots")  # the bound, less how much few rows flatter it
-    is_sound = Table("n_slots", dtype=bool)  # no component has collapsed
-    ranking = Table("n_slots", dtype=np.int64)  # of slots, the best first
-    n_ranked = number(int)
+    trial_tolerance = number(float)
+    trial_steps = number(int)  # at the most
+    patience = number(int)  # moves that may fail in a row
+    passes_left = number(int)  # without which no move is begun
+    saved_by_agreement = number(int)  # passes, if a second start finds the best optimum again
+    margin = number(float)  # per row, by which a trial must beat the best
+    caution = number(float)  # the share of its optimism that is taken off a trial's bound
+    merge_losses = Table("n_components", "n_components")
+
+    best = Nested(State)  # of the trials so far, with thin and collapsed components widened
+    bound = number(float)  # its own, or -inf if there is none
+    merit = number(float)  # that, less the optimism, or -inf if every component has collapsed
+    is_sound = number(bool)  # none of its components has collapsed
 
 
 @subroutine
@@ -73,11 +73,11 @@ def ask_host(fit: Fit, request: int) -> bool:
 
 @subroutine
 def run_from_current(fit: Fit) -> bool:
-    """Run EM from the run's current state. False if a covariance is not positive definite."""
+    """Run EM from the run's current state. False if it fails, as `iterate` can."""
     run = fit.run
     run.streak, run.n_bounds, run.is_converged = 0, 0, False
     run.last_gain, run.last_bound = 0.0, -np.inf
-    return (fit.is_bound and iterate(fit.rule, fit.rows, run)) or ask_host(fit, RUN)
+    return iterate(fit.rule, fit.rows, run) if fit.is_bound else ask_host(fit, RUN)
 
 
 @subroutine
@@ -99,32 +99,18 @@ def start_from_partition(fit: Fit) -> bool:
 
 
 @subroutine
-def save(fit: Fit, slot: int) -> None:
-    """Put the current mixture's moments into a slot, with its bound and whether it is sound."""
-    state = fit.run.current
-    copy(fit.mass[slot], state.mass)
-    copy(fit.row_means[slot].flat, state.row_means.flat)
-    copy(fit.row_covariances[slot].flat, state.row_covariances.flat)
-    fit.bounds[slot], rows_show = fit.run.last_bound, fit.collapses.on_one_value.flat
+def has_collapsed(fit: Fit, state: State) -> bool:
+    """Whether a component has collapsed, as far as its parameters show."""
+    rows_show = fit.collapses.on_one_value.flat
     for cell in range(len(rows_show)):
         rows_show[cell] = False
-    fit.is_sound[slot] = not find_collapses(
+    return find_collapses(
         fit.rule, fit.columns, state, fit.n_observations, fit.rows_needed, fit.collapses
     )
 
 
 @subroutine
-def restore(fit: Fit, slot: int) -> bool:
-    """Make the mixture of a slot's moments current. False if it is not positive definite."""
-    state = fit.run.current
-    copy(state.mass, fit.mass[slot])
-    copy(state.row_means.flat, fit.row_means[slot].flat)
-    copy(state.row_covariances.flat, fit.row_covariances[slot].flat)
-    return m_step(fit.rule, state, state) == SUCCESS
-
-
-@subroutine
-def evaluate_rows(fit: Fit, log_weights: Vector) -> None:
-    """Label and score the rows under the current Gaussians, with these weights."""
-    pack(log_weights, fit.run.current.means, fit.run.current.factors, fit.rows.model)
+def evaluate_rows(fit: Fit, state: State, log_weights: Vector) -> None:
+    """Label and score the rows under the state's Gaussians, with these weights."""
+    pack(log_weights, state.means, state.factors, fit.rows.model)
     run_job(fit.rows.evaluation, fit.rows.n_rows)

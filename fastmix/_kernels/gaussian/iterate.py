@@ -25,6 +25,7 @@ from fastmix._kernels.linalg import combine, dot, set_all
 _UNINTERRUPTED_CYCLES = int(LAUNCH_CYCLES / 4)
 _NEGLIGIBLE = 1e-3  # of the tolerance: no growth within the horizon makes such a gain matter
 _FAST = 0.05  # where gains shrink this fast, EM is at an optimum and momentum would only overshoot
+_HORIZON = 20  # steps like its last, which a trial can expect to add to its bound
 _ROUNDING = float(4 * np.finfo(np.float64).eps)  # of a covariance, from a pass
 
 
@@ -93,6 +94,7 @@ def advance(rule: Rule, run: Run, bound: float) -> bool:
             gain, last = _squared_length(rule, start, end), run.last_gain
             limit = run.tolerance * (1.0 if gain < _FAST * last else run.plateau_share)
             run.is_converged = (gain < limit and gain < last) or gain < _NEGLIGIBLE * limit
+            run.is_converged |= (run.is_trial > 0) & (bound + _HORIZON * gain < run.rival)
             streak, run.last_gain = run.streak + 1, gain
             goes_on = gain > _FAST * last and last > 0 and not run.is_converged
             if not (
@@ -169,7 +171,7 @@ def iterate(rule: Rule, rows: Pass, run: Run) -> bool:
         if not (
             score - score == 0
             and m_step(rule, end, start) == SUCCESS
-            and _is_accurate(start.means, end)
+            and (run.is_trial or _is_accurate(start.means, end))
         ):
             return False
         advance(rule, run, bound_of(rule, start, score, end))

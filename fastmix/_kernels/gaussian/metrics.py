@@ -14,13 +14,10 @@ _GAUSSIAN_WEIGHT = 0.15
 
 
 @routine
-def standardise(
-    columns: Matrix, weights: Vector, standard: Matrix, deviations: Vector, units: Vector
-) -> None:
+def standardise(columns: Matrix, weights: Vector, standard: Matrix, deviations: Vector) -> None:
     """Give each column a weighted mean of 0 and a variance of 1, or make it 0 if it is constant.
 
-    It reads a cell for each weight, and the weights' mean is 1. It notes each column's deviation,
-    and that deviation as a share of its range.
+    It reads a cell for each weight, and the weights' mean is 1. It notes each column's deviation.
     """
     n_rows = len(weights)
     for j in range(len(columns)):
@@ -40,7 +37,7 @@ def standardise(
         for t in range(n_rows):
             out[t] -= mean
             variance += weights[t] * out[t] * out[t]
-        units[j] = deviation = math.sqrt(variance / n_rows)
+        deviation = math.sqrt(variance / n_rows)
         deviations[j] = deviation * reach
         combine(out, 1 / deviation if deviation else 0.0, out, 0.0, out)
 

@@ -1,10 +1,10 @@
-"""Finding a group of badly fitted rows that deserves a component, and a component to spare."""
+"""Finding a group of badly fitted rows that deserves a component."""
 
 import math
 
 from fastmix._engine.routine import routine
 from fastmix._engine.simd import count_bits, fill, lane_bits, load, store, total, where
-from fastmix._engine.view import Vector, as_stack, head
+from fastmix._engine.view import as_stack, head
 from fastmix._kernels.distance.small_kmeans import LANES, SmallTable, read_row, squared_distances
 from fastmix._kernels.gaussian.cholesky import SUCCESS, factorise
 from fastmix._kernels.gaussian.fisher import squared_mahalanobis
@@ -29,11 +29,11 @@ def find_group(
     n_rows: int,
     fewest: int,
     price: float,
-) -> bool:
-    """Label with 1 some rows that lie together and would gain `price` from a component, if any do.
+) -> float:
+    """What a group of nearby rows would gain from a component, or 0 if none gains `price`.
 
-    The table's `squares` are the rows' scores, and `typical` is the median of all `n_rows`. This
-    overwrites the table, and leaves the average component's factor in the rule's last matrix.
+    The group gets the label 1. The table's `squares` are the rows' scores, and `typical` is the
+    median of all `n_rows`. This overwrites the table.
     """
     points = worst.columns
     shortfalls = worst.squares
@@ -51,7 +51,7 @@ def find_group(
         shortfalls[row] = typical - shortfalls[row]
         count += shortfalls[row] > math.log(n_rows / worst.n_rows)
     if count < fewest or factorise(as_stack(pooled), as_stack(factor), rule.n_jobs) != SUCCESS:
-        return False
+        return 0.0
     for row in range(worst.n_rows):
         read_row(worst, row, worst.row)
         squared_mahalanobis(rule, factor, worst.row, state.means[0])
@@ -72,7 +72,7 @@ def find_group(
         if count >= fewest and own_gain > gain:
             best, gain, mass = row, own_gain, total(masses)
     if best < 0:
-        return False
+        return 0.0
     read_row(worst, best, worst.row)
     for t in range(0, worst.n_rows, LANES):
         store(
@@ -92,27 +92,5 @@ def find_group(
         for row in range(worst.n_rows):
             offsets[row] = members[row] * (points[j, row] - mean)
         scatter += dot(head(offsets, worst.n_rows), offsets) / size
-    return gain - mass * (scatter if scatter > 0 else 0.0) / 2 > price
-
-
-@routine
-def cheapest_merge(rule: Rule, state: State, mass: Vector) -> int:
-    """`kept * n_components + freed`, for the pair that one component would replace at least loss.
-
-    The criterion is like Ward's (1963). Components of negative `mass` are left out. Call it after
-    `find_group` has found one.
-    """
-    best, least = 1, math.inf
-    for kept in range(len(mass)):
-        for freed in range(kept + 1, len(mass)):
-            both = mass[kept] + mass[freed] + 1e-300
-            a, b = mass[kept] / both, mass[freed] / both
-            square = squared_mahalanobis(
-                rule, rule.matrices[2], state.means[kept], state.means[freed]
-            )
-            spreading = math.log1p(a * b * square) / 2
-            loss = spreading + a * math.log(a + 1e-300) + b * math.log(b + 1e-300)
-            loss = both * (loss if loss > spreading / 10 else spreading / 10)
-            if (loss < least) & (mass[kept] >= 0) & (mass[freed] >= 0):
-                best, least = kept * len(mass) + freed, loss
-    return best
+    gain -= mass * (scatter if scatter > 0 else 0.0) / 2
+    return gain if gain > price else 0.0

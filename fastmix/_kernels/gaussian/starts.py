@@ -1,107 +1,61 @@
-"""`init_params="auto"`: k-means starts in several metrics, compared after short runs of EM."""
+"""The starts of the automatic search: k-means in several metrics, and moves from the best fit."""
+
+import math
 
 from fastmix._engine.jit import inline
-from fastmix._engine.routine import long_routine, subroutine
-from fastmix._engine.view import Matrix, head
-from fastmix._kernels.distance.small_kmeans import LANES, choose_seeds, lloyd
+from fastmix._engine.routine import subroutine
+from fastmix._engine.view import Vector
+from fastmix._kernels.distance.small_kmeans import choose_seeds, lloyd, read_row
+from fastmix._kernels.gaussian.cholesky import SUCCESS
+from fastmix._kernels.gaussian.fisher import squared_mahalanobis
 from fastmix._kernels.gaussian.fit import (
     KMEANS,
     Fit,
     ask_host,
     evaluate_rows,
-    restore,
-    run_from_current,
-    save,
     start_from_partition,
 )
-from fastmix._kernels.gaussian.metrics import invariant_coordinates, standardise
-from fastmix._kernels.gaussian.small_clusters import cheapest_merge, find_group
-from fastmix._kernels.linalg import combine, copy
-from fastmix._kernels.selection import select
+from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.metrics import invariant_coordinates
+from fastmix._kernels.gaussian.moves import merge, merge_losses, seed, split
+from fastmix._kernels.gaussian.pack import log_root_determinant
+from fastmix._kernels.linalg import combine
 
+STANDARD, INVARIANT, SEPARATING, N_METRICS = range(4)
 LLOYD_STEPS, _LLOYD_TOL = 8, 3e-3
-SHORT_STEPS, SHORT_TOL, _FINAL_STEPS = 6, 3e-3, 30
-N_SPARE_SLOTS = 2  # the last ones
-_SAME = 1e-3  # per row: candidates this close have found one optimum, and the earlier one wins
-
-
-@subroutine
-def _try(fit: Fit, slot: int, n_steps: int) -> bool:
-    """Save the end of a short run from the current mixture. False if the run fails."""
-    run = fit.run
-    run.is_accelerated = True
-    run.tolerance = SHORT_TOL / n_steps
-    run.plateau_share = 1.0
-    run.most_bounds = n_steps
-    if not run_from_current(fit):
-        return False
-    save(fit, slot)
-    # AICc's addition to AIC (Hurvich and Tsai 1989), unless a prior or pooling protects components.
-    mass, rule, optimism = fit.mass[slot], fit.rule, 0.0
-    needed = 2 + fit.row_covariances.shape[2]
-    for c in range(0 if rule.is_variational or rule.is_shared else len(mass)):
-        spare = mass[c] * fit.n_observations - needed
-        share = needed / spare if spare > 1 else 1.0 * needed
-        optimism += share if share < 4 else 4.0
-    fit.merits[slot] = fit.bounds[slot] - fit.n_parameters * optimism / fit.n_observations
-    return True
+_MOST_SEPARATION = 1e6  # in deviations
+_RETRY_FACTOR = 3.0  # by which a merge counts as dearer each time that it has been tried
+_SEED_SHARE, _SEED_NARROWING = 0.4, 0.95
 
 
 @inline
-def _beats(fit: Fit, slot: int, other: int) -> bool:
-    if fit.is_sound[slot] != fit.is_sound[other]:
-        return fit.is_sound[slot]
-    return fit.merits[slot] - _SAME > fit.merits[other]
-
-
-@subroutine
-def _rank(fit: Fit, slot: int) -> bool:
-    """Put a slot into the ranking. Says whether it has found the best one's optimum again."""
-    ranking, place = fit.ranking, 0
-    while place < fit.n_ranked and not _beats(fit, slot, ranking[place]):
-        place += 1
-    for later in range(fit.n_ranked, place, -1):
-        ranking[later] = ranking[later - 1]
-    ranking[place] = slot
-    fit.n_ranked += 1
-    return place > 0 and fit.is_sound[slot] and not _beats(fit, ranking[0], slot)
-
-
-@long_routine
-def race(fit: Fit, count: int) -> None:
-    """Rank the first `count` again, after longer runs. If all of those fail, nothing changes."""
-    n_ranked, fit.n_ranked = fit.n_ranked, 0
-    for place in range(count):
-        slot = fit.ranking[place]
-        if restore(fit, slot) and _try(fit, slot, _FINAL_STEPS):
-            _rank(fit, slot)
-    fit.n_ranked = fit.n_ranked or n_ranked
+def _separation(fit: Fit, j: int) -> float:
+    """A column's deviation between the best mixture's components, over that within them."""
+    best, within = fit.best, 0.0
+    count, height, _ = best.covariances.shape
+    for c in range(len(best.mass)):
+        within += best.mass[c] * best.covariances[c % count, j % height, j]
+    ratio = fit.deviations[j] / math.sqrt(within)
+    ratio = ratio if ratio < _MOST_SEPARATION else _MOST_SEPARATION
+    return math.sqrt(ratio * ratio - 1) if ratio > 1 else 0.0
 
 
 @inline
-def _fill_view(fit: Fit, number: int) -> float:
-    """Put the rows into the view, in the metric of this candidate. Gives their mean variance."""
-    standard = fit.standard
-    view = fit.view
-    deviations = fit.scales[0]
-    units = fit.scales[1]
-    n_features = len(fit.standard)
-    # Isotropic components take the units as they are, so their start should too. Dividing by the
-    # range suits columns of one kind, such as pixels, where rare values make a deviation small.
-    is_isotropic, widest, variance = fit.rule.is_isotropic, 0.0, 0.0
-    turn = number % (2 if is_isotropic else 3)
+def _fill_view(fit: Fit, metric: int) -> float:
+    """Put the rows into the view, in this metric. Returns their mean variance."""
+    standard, view, deviations = fit.standard, fit.view, fit.deviations
+    n_features, widest, variance = len(deviations), 0.0, 0.0
     for j in range(n_features):
         widest = deviations[j] if deviations[j] > widest else widest
     for j in range(n_features):
-        scale = (
-            deviations[j] / widest
-            if is_isotropic and turn == 0 and widest
-            else units[j]
-            if turn == 2
-            else 1.0
-        )
+        scale = 1.0
+        if (metric == SEPARATING) & (fit.bound > -math.inf):
+            scale = _separation(fit, j) + 1 / _MOST_SEPARATION
+        elif (metric == STANDARD) & (fit.rule.is_isotropic > 0) & (widest > 0):
+            scale = deviations[j] / widest  # such components take the units as they are
         combine(view.columns[j], scale, standard[j], 0.0, standard[j])
-    if turn == 1 and not is_isotropic and n_features < view.n_rows and fit.matrices.shape[1]:
+    can_whiten = (n_features < view.n_rows) & (fit.matrices.shape[1] > 0)
+    if (metric == INVARIANT) & (fit.rule.is_isotropic == 0) & can_whiten:
         invariant_coordinates(standard, fit.matrices, fit.rule.vectors[0], view)
     for j in range(n_features):
         for row in range(view.n_rows):
@@ -110,79 +64,70 @@ def _fill_view(fit: Fit, number: int) -> float:
 
 
 @subroutine
-def _move_a_component(fit: Fit) -> bool:
-    """Give a component of the best start to a group of rows that it fits badly, if that helps."""
-    best, moved, unmoved = fit.ranking[0], len(fit.bounds) - 1, len(fit.bounds) - 2
-    table, worst, state, scores, count = fit.table, fit.view, fit.run.current, fit.rows.scores, 0
-    if not restore(fit, best):
-        return False
-    evaluate_rows(fit, state.log_weights)
-    spare, positions = table.scratch[0], table.scratch[1]
-    copy(spare, scores)
-    typical = select(spare, table.n_rows, table.n_rows // 2)
-    highest = select(spare, table.n_rows // 2, fit.n_worst - 1)
-    for is_tied in range(2):
-        for row in range(table.n_rows):
-            if count < fit.n_worst and (
-                scores[row] == highest if is_tied else scores[row] < highest
-            ):
-                positions[count] = row
-                worst.weights[count] = table.weights[row]
-                worst.squares[count] = scores[row]
-                for j in range(len(table.columns)):
-                    worst.columns[j, count] = table.columns[j, row]
-                count += 1
-    for padding in range(count, count + LANES):
-        worst.weights[padding] = worst.squares[padding] = 0.0
-    worst.n_rows, fewest = count, fit.rows_needed // 2 + 1
-    if not find_group(fit.rule, state, worst, typical, table.n_rows, fewest, fit.n_parameters):
-        return False
-    pair = cheapest_merge(fit.rule, state, state.mass)
-    partition = fit.rows.partition
-    labels = fit.rows.labels
-    kept, freed = pair // len(state.mass), pair % len(state.mass)
-    for row in range(table.n_rows):
-        partition[row] = kept if labels[row] == freed else labels[row]
-    for member in range(count):
-        if worst.labels[member]:
-            partition[int(positions[member])] = freed
-    if not (start_from_partition(fit) and _try(fit, moved, SHORT_STEPS) and fit.is_sound[moved]):
-        return False
-    if fit.is_sound[best]:  # it gets as many steps more, if it does not win without them
-        if fit.bounds[moved] <= fit.bounds[best]:
-            return False
-        if (
-            restore(fit, best)
-            and _try(fit, unmoved, SHORT_STEPS)
-            and fit.bounds[moved] <= fit.bounds[unmoved]
-        ):
-            return False
-    restore(fit, moved)
-    fit.run.last_bound = fit.bounds[moved]
-    save(fit, best)
-    return True
+def start_from_kmeans(fit: Fit, metric: int, uniforms: Vector) -> bool:
+    """Make the mixture of a k-means partition current. False if it is not positive definite."""
+    fit.kmeans_tolerance = _LLOYD_TOL * _fill_view(fit, metric)
+    if fit.n_trials:
+        choose_seeds(fit.view, uniforms, fit.centres, fit.seeds)
+        lloyd(fit.view, fit.centres, LLOYD_STEPS, fit.kmeans_tolerance, False)
+        for row in range(fit.table.n_rows):
+            fit.rows.partition[row] = fit.view.labels[row]
+    else:
+        ask_host(fit, KMEANS)
+    return start_from_partition(fit)
 
 
-@long_routine
-def find_starts(fit: Fit, uniforms: Matrix) -> None:
-    """Rank up to one candidate for each row of `uniforms`. Two that agree on the best end that."""
-    table, view, partition, count = fit.table, fit.view, fit.rows.partition, len(fit.seeds)
-    view.n_rows, fit.n_ranked = table.n_rows, 0
-    copy(view.weights, table.weights)
-    standardise(
-        table.columns, head(table.weights, table.n_rows), fit.standard, fit.scales[0], fit.scales[1]
-    )
-    for slot in range(len(uniforms)):
-        fit.tolerance = _LLOYD_TOL * _fill_view(fit, slot)
-        if fit.n_trials:
-            choose_seeds(view, uniforms[slot], fit.centres, fit.seeds)
-            lloyd(view, fit.centres, LLOYD_STEPS, fit.tolerance, False)
-            for row in range(table.n_rows):
-                partition[row] = view.labels[row]
+@inline
+def _row_at(fit: Fit, quantile: float) -> int:
+    row, left, weights = 0, quantile * fit.table.n_rows, fit.table.weights
+    while (row < fit.table.n_rows - 1) & (left > weights[row]):
+        row, left = row + 1, left - weights[row]
+    return row
+
+
+@inline
+def _worst_row(fit: Fit) -> int:
+    evaluate_rows(fit, fit.best, fit.best.log_weights)
+    worst, lowest, scores = 0, math.inf, fit.rows.scores
+    for row in range(fit.table.n_rows):
+        if scores[row] < lowest:
+            worst, lowest = row, scores[row]
+    return worst
+
+
+@subroutine
+def start_from_move(fit: Fit, number: int, quantile: float) -> bool:
+    """Make a start near the best mixture current. False if it is not positive definite.
+
+    `number` counts the moves from that mixture. Each frees a component by the cheapest merge. The
+    first splits the widest other one. Then they take turns to seed it at the row at `quantile`,
+    and to split that row's component. The last seeds it at the row that is fitted worst.
+    """
+    rule, best, state, row = fit.rule, fit.best, fit.run.current, fit.table.row
+    count, losses, cheapest = len(best.mass), fit.merge_losses.flat, 0
+    is_first, is_last = number == 0, (number == fit.patience - 1) & (fit.is_bound > 0)
+    if is_first | is_last:
+        merge_losses(rule, best, fit.merge_losses)
+    for pair in range(len(losses)):
+        cheapest = pair if losses[pair] < losses[cheapest] else cheapest
+    losses[cheapest] *= _RETRY_FACTOR
+    kept, freed = cheapest // count, cheapest % count
+    merge(best, kept, freed, state)
+
+    read_row(fit.table, _worst_row(fit) if is_last else _row_at(fit, quantile), row)
+    host, highest, takes_widest = kept, -math.inf, is_first & (rule.is_shared == 0)
+    for c in range(count):
+        factor = best.factors[c % len(best.factors)]
+        score = log_root_determinant(factor)
+        if takes_widest:
+            score = -math.inf if (c == kept) | (c == freed) else -score
         else:
-            ask_host(fit, KMEANS)
-        if start_from_partition(fit) and _try(fit, slot, SHORT_STEPS) and _rank(fit, slot):
-            break
-    for _ in range(count - 1 if fit.n_worst and fit.n_ranked else 0):
-        if not _move_a_component(fit):
-            break
+            score += best.log_weights[c] - squared_mahalanobis(rule, factor, row, best.means[c]) / 2
+        if score > highest:
+            host, highest = kept if c == freed else c, score
+    if is_last | (number % 2 == 1):
+        # In many dimensions, a much narrower component would keep only its own row.
+        seed(state, host, freed, row, _SEED_SHARE, 1 - _SEED_NARROWING / math.sqrt(len(row)))
+    else:
+        split(rule, state, host, freed, row, fit.deviations)
+    return m_step(rule, state, best) == SUCCESS

@@ -32,7 +32,6 @@ class Sizes(NamedTuple):
     is_shared: bool
     has_gaps: bool = False  # which only a `Model` depends on
     span: int = 0  # room for rows
-    n_slots: int = 0  # room for candidate starts
 
     @property
     def n_covariances(self) -> int:
@@ -184,6 +183,9 @@ class Run(Struct):
     tolerance = number(float)
     is_accelerated = number(bool)
     plateau_share = number(float)  # of the tolerance, to which slowly shrinking gains must fall
+    # A trial need not be accurate in each step, and stops once it cannot expect to reach `rival`.
+    is_trial = number(bool)
+    rival = number(float)
 
     current = Nested(State)
     extrapolated = Nested(State)  # where the next step starts, if there is a streak

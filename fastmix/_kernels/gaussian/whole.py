@@ -14,12 +14,13 @@ from fastmix._kernels.gaussian.columns import (
     scaled_products,
 )
 from fastmix._kernels.gaussian.degeneracy import WELL_FILLED, outlier_reach, point_variances
-from fastmix._kernels.gaussian.fit import Fit, evaluate_rows, restore, run_from_current, save
+from fastmix._kernels.gaussian.fit import Fit, evaluate_rows, has_collapsed, run_from_current
 from fastmix._kernels.gaussian.floor import automatic_floor
-from fastmix._kernels.gaussian.starts import find_starts
+from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.search import search
+from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
 from fastmix._kernels.linalg import copy, set_all
 
-FALLBACKS = 2  # further starts to try when a run collapses
 # What `fit_whole` reports. The last two may be combined.
 NEEDS_HOST, MAY_HAVE_COLLAPSED, MAY_HAVE_FINDINGS = -1, 1, 2
 
@@ -57,8 +58,9 @@ def _profile(fit: Fit, values: Matrix) -> bool:
 @subroutine
 def _look_at_rows(fit: Fit) -> int:
     """Whether the rows may show collapses that pooling hides, or outliers."""
-    table, state, rule, log_weights, findings = fit.table, fit.run.current, fit.rule, fit.mass[0], 0
-    is_pooled, points, labels = rule.is_shared | rule.is_isotropic, fit.scales[0], fit.rows.labels
+    table, state, rule, findings = fit.table, fit.run.current, fit.rule, 0
+    log_weights = fit.run.stepped.log_weights
+    is_pooled, points, labels = rule.is_shared | rule.is_isotropic, fit.deviations, fit.rows.labels
     members, offsets, weights = fit.rows.partition, table.scratch[0], table.scratch[1]
     for c in range(len(log_weights)):  # the rows of a tiny component are judged in their next best
         is_small = state.mass[c] * fit.n_observations < WELL_FILLED
@@ -66,7 +68,7 @@ def _look_at_rows(fit: Fit) -> int:
         findings |= (is_small & is_pooled) * MAY_HAVE_COLLAPSED | (
             state.mass[c] < rule.starved_mass
         ) * MAY_HAVE_FINDINGS
-    evaluate_rows(fit, log_weights)
+    evaluate_rows(fit, state, log_weights)
     point_variances(fit.columns, points)
     for c in range(len(log_weights)):
         count = 0
@@ -95,12 +97,6 @@ def _look_at_rows(fit: Fit) -> int:
 
 
 @stage
-def _run_from(fit: Fit, slot: int) -> None:
-    fit.needs_host |= not (restore(fit, slot) and run_from_current(fit))
-    save(fit, len(fit.bounds) - 1)
-
-
-@stage
 def _fit_whole(
     fit: Fit,
     values: Matrix,
@@ -112,36 +108,32 @@ def _fit_whole(
 ) -> int:
     if len(values) and not _profile(fit, values):
         return NEEDS_HOST
-    rule, spare, best, highest = fit.rule, len(fit.bounds) - 1, -1, -math.inf
+    rule, run = fit.rule, fit.run
     # Under a lower limit, setting a rare flag's rows apart would beat finding the clusters.
     automatic_floor(
         fit.columns, rule.has_matrices > 0, rule.is_isotropic > 0, False, rule.other_floor
     )
     rule.floor, rule.other_floor, fit.needs_host = rule.other_floor, rule.floor, False
-    find_starts(fit, uniforms)
+    search(fit, uniforms)
     rule.floor, rule.other_floor = rule.other_floor, rule.floor
-    run = fit.run
+    run.current, fit.best, run.is_trial = fit.best, run.current, False
     run.is_accelerated = is_accelerated
     run.tolerance = tolerance
     run.plateau_share = plateau_share
     run.most_bounds = max_iter
-    n_runs = last = 0
-    for place in range(fit.n_ranked):
-        slot = fit.ranking[place]
-        if place == 0 or (fit.is_sound[slot] and n_runs <= FALLBACKS):
-            _run_from(fit, slot)
-            n_runs, last = n_runs + 1, slot
-            if fit.is_sound[spare] or fit.bounds[spare] > highest:
-                best, highest = slot, fit.bounds[spare]
-            if fit.is_sound[spare]:
-                break
-    if best < 0:
+    if fit.needs_host or not (
+        fit.bound > -math.inf
+        and m_step(rule, run.current, run.current) == SUCCESS
+        and run_from_current(fit)
+    ):
         return NEEDS_HOST
-    if best != last:  # all collapsed, which is too rare to keep the runs for
-        _run_from(fit, best)
-    if fit.needs_host:
+    is_shrunk = is_thin(rule, run.current, fit.most_rows) and shrink(
+        rule, run.current, fit.most_rows, run.stepped
+    )
+    is_sound = not has_collapsed(fit, run.stepped if is_shrunk else run.current)
+    if fit.is_sound > is_sound:  # it collapsed only on the way, so another search may avoid that
         return NEEDS_HOST
-    return _look_at_rows(fit) | (not fit.is_sound[spare]) * MAY_HAVE_COLLAPSED
+    return _look_at_rows(fit) | (is_shrunk | (not is_sound)) * MAY_HAVE_COLLAPSED
 
 
 @long_routine
