@@ -8,7 +8,7 @@ from fastmix._engine.struct import Nested, Struct, Table, number
 from fastmix._engine.view import Vector
 from fastmix._kernels.distance.small_kmeans import SmallTable, read_row
 from fastmix._kernels.gaussian.columns import Columns
-from fastmix._kernels.gaussian.degeneracy import Collapses, find_collapses
+from fastmix._kernels.gaussian.degeneracy import Collapses
 from fastmix._kernels.gaussian.iterate import fit_partition, iterate
 from fastmix._kernels.gaussian.pack import pack
 from fastmix._kernels.gaussian.state import Pass, Rule, Run, State
@@ -96,17 +96,6 @@ def start_from_partition(fit: Fit) -> bool:
     partition[0] = first
     is_done, partition[0] = ask_host(fit, PARTITION), -1
     return is_done
-
-
-@subroutine
-def has_collapsed(fit: Fit, state: State) -> bool:
-    """Whether a component has collapsed, as far as its parameters show."""
-    rows_show = fit.collapses.on_one_value.flat
-    for cell in range(len(rows_show)):
-        rows_show[cell] = False
-    return find_collapses(
-        fit.rule, fit.columns, state, fit.n_observations, fit.rows_needed, fit.collapses
-    )
 
 
 @subroutine

@@ -4,15 +4,15 @@ import math
 
 from fastmix._engine.routine import long_routine, subroutine
 from fastmix._engine.view import Matrix, head
-from fastmix._kernels.gaussian.cholesky import SUCCESS
-from fastmix._kernels.gaussian.fit import Fit, has_collapsed, run_from_current
-from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.fit import Fit, run_from_current
 from fastmix._kernels.gaussian.metrics import standardise
 from fastmix._kernels.gaussian.shrinkage import is_thin, optimism, shrink
+from fastmix._kernels.gaussian.spikes import has_spike, widen_spikes
 from fastmix._kernels.gaussian.starts import start_from_kmeans, start_from_move
-from fastmix._kernels.linalg import combine, copy, set_all
+from fastmix._kernels.linalg import copy
 
 SAME = 1e-3  # per row: fits this close are at one optimum
+_SPIKE_HANDICAP = 0.1  # per row: only rows that lie far apart gain more
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -25,29 +25,6 @@ def _score_stepped(fit: Fit) -> float:
         return -math.inf
     run.current, run.stepped = run.stepped, run.current  # back to before the step
     return run.last_bound
-
-
-@subroutine
-def _widen_collapsed(fit: Fit) -> bool:
-    """Set `stepped` to the current mixture, with the others' mean covariance added to collapsed ones.
-
-    False if there are no others.
-    """
-    state, out, found, usual = fit.run.current, fit.run.stepped, fit.collapses, fit.rule.matrices[0]
-    own, others = state.row_covariances, 0.0
-    set_all(usual.flat, 0.0)
-    for c in range(len(own)):
-        share = 0.0 if found.in_any_way[c] else state.mass[c]
-        combine(usual.flat, 1.0, usual.flat, share, own[c].flat)
-        others += share
-    if not ((others >= fit.rule.starved_mass) & (others > 0) & (len(own) > 1)):
-        return False
-    copy(out.mass, state.mass)
-    copy(out.row_means.flat, state.row_means.flat)
-    for c in range(len(own)):
-        share = 1 / others if found.in_any_way[c] else 0.0
-        combine(out.row_covariances[c].flat, 1.0, own[c].flat, share, usual.flat)
-    return m_step(fit.rule, out, state) == SUCCESS
 
 
 @subroutine
@@ -70,10 +47,10 @@ def _run_trial(fit: Fit) -> bool:
         flattery = fit.caution * optimism(rule, run.current, shrunk, fit.most_rows)
     if is_shrunk:
         bound = _score_stepped(fit)
-    is_sound = not has_collapsed(fit, run.current)
+    is_sound = not has_spike(fit, run.current)
     if not is_sound:  # a spike counts only for what it would gain at the usual width
-        if _widen_collapsed(fit):
-            bound = _score_stepped(fit)
+        if widen_spikes(fit, run.current, run.stepped):
+            bound = _score_stepped(fit) - _SPIKE_HANDICAP
         else:
             flattery = math.inf
     merit = bound - flattery

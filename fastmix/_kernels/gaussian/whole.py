@@ -14,11 +14,12 @@ from fastmix._kernels.gaussian.columns import (
     scaled_products,
 )
 from fastmix._kernels.gaussian.degeneracy import WELL_FILLED, outlier_reach, point_variances
-from fastmix._kernels.gaussian.fit import Fit, evaluate_rows, has_collapsed, run_from_current
+from fastmix._kernels.gaussian.fit import Fit, evaluate_rows, run_from_current
 from fastmix._kernels.gaussian.floor import automatic_floor
 from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.search import search
 from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
+from fastmix._kernels.gaussian.spikes import has_spike
 from fastmix._kernels.linalg import copy, set_all
 
 # What `fit_whole` reports. The last two may be combined.
@@ -130,7 +131,7 @@ def _fit_whole(
     is_shrunk = is_thin(rule, run.current, fit.most_rows) and shrink(
         rule, run.current, fit.most_rows, run.stepped
     )
-    is_sound = not has_collapsed(fit, run.stepped if is_shrunk else run.current)
+    is_sound = not has_spike(fit, run.stepped if is_shrunk else run.current)
     if fit.is_sound > is_sound:  # it collapsed only on the way, so another search may avoid that
         return NEEDS_HOST
     return _look_at_rows(fit) | (is_shrunk | (not is_sound)) * MAY_HAVE_COLLAPSED

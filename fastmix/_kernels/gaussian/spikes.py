@@ -1,0 +1,70 @@
+"""Spikes in a search's trials: finding them, and giving them the usual width."""
+
+import math
+
+from fastmix._engine.routine import subroutine
+from fastmix._engine.view import Vector, head
+from fastmix._kernels.gaussian.cholesky import SUCCESS
+from fastmix._kernels.gaussian.degeneracy import find_collapses
+from fastmix._kernels.gaussian.fit import Fit
+from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.state import State
+from fastmix._kernels.linalg import combine, copy, set_all
+
+_NARROW = 0.05  # of a column's scale
+_FEWEST_STEPS = 2  # in a deviation: a narrower Gaussian has many ties of its own
+_FEWEST_ROWS = 2.5  # of fewer, one row is most
+
+
+@subroutine
+def _commonest_weight(values: Vector, weights: Vector, mean: float, deviation: float) -> float:
+    """The weight of the value that wins Boyer and Moore's majority vote near the mean."""
+    leader = lead = total = 0.0
+    for t in range(len(values)):
+        if math.fabs(values[t] - mean) <= deviation:
+            lead += weights[t] if values[t] == leader else -weights[t]
+            if lead < 0:
+                leader, lead = values[t], -lead
+    for t in range(len(values)):
+        total += weights[t] if values[t] == leader else 0.0
+    return total if lead > 0 else 0.0
+
+
+@subroutine
+def has_spike(fit: Fit, state: State) -> bool:
+    """Whether a component has collapsed, or is narrow and has most of its rows on one value."""
+    table, columns, (count, height, n_features) = fit.table, fit.columns, state.covariances.shape
+    for c in range(len(state.mass)):
+        for j in range(n_features):
+            deviation, share = math.sqrt(state.covariances[c % count, j % height, j]), 0.0
+            is_narrow = _FEWEST_STEPS * columns.steps[j] < deviation < _NARROW * columns.scales[j]
+            if is_narrow & (count > 1) & (state.mass[c] * fit.n_observations > _FEWEST_ROWS):
+                values = head(table.columns[j], table.n_rows)
+                share = _commonest_weight(values, table.weights, state.means[c, j], deviation)
+            fit.collapses.on_one_value[c, j] = 2 * share > state.mass[c] * table.n_rows
+    return find_collapses(
+        fit.rule, columns, state, fit.n_observations, fit.rows_needed, fit.collapses
+    )
+
+
+@subroutine
+def widen_spikes(fit: Fit, state: State, out: State) -> bool:
+    """Set `out` to the state with the others' mean covariance added to each spike's.
+
+    Call it after `has_spike`. False if there are no others.
+    """
+    own, is_spike, usual = state.row_covariances, fit.collapses.in_any_way, fit.rule.matrices[0]
+    others = 0.0
+    set_all(usual.flat, 0.0)
+    for c in range(len(own)):
+        share = 0.0 if is_spike[c] else state.mass[c]
+        combine(usual.flat, 1.0, usual.flat, share, own[c].flat)
+        others += share
+    if not ((others * fit.n_observations > 1) & (len(own) > 1)):
+        return False
+    copy(out.mass, state.mass)
+    copy(out.row_means.flat, state.row_means.flat)
+    for c in range(len(own)):
+        share = 1 / others if is_spike[c] else 0.0
+        combine(out.row_covariances[c].flat, 1.0, own[c].flat, share, usual.flat)
+    return m_step(fit.rule, out, state) == SUCCESS
