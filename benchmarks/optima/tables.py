@@ -28,6 +28,7 @@ class Shares(NamedTuple):
     best_of_ten: float
     held_out: float
     held_out_any: float  # collapsed rivals count too
+    collapsed: float  # of fastmix's own fits
     counted: float  # the tables where any of the ten counts
 
 
@@ -64,15 +65,16 @@ def judge(name: str, k: int) -> Shares:
     warnings.simplefilter("ignore")
     X, (defaults, best, held_out) = read(name), rivals(name, k)
 
-    def score(rows: np.ndarray, scored: np.ndarray, seed: int) -> float:
-        return GaussianMixture(k, random_state=seed).fit(rows).score(scored)
+    def fit(rows: np.ndarray, seed: int) -> GaussianMixture:
+        return GaussianMixture(k, random_state=seed).fit(rows)
 
-    ours = np.array([score(X, X, seed) for seed in SEEDS]) + BELOW
-    ours_held_out = np.array([score(*split(X, seed), seed) for seed in SEEDS]) + FAR_BELOW
-    any_rival, sound_rival = (ours_held_out[:, None] < held_out).mean(axis=0)
-    return Shares(
-        np.mean(ours < defaults), np.mean(ours < best), sound_rival, any_rival, best > -np.inf
-    )
+    models, splits = [fit(X, seed) for seed in SEEDS], {seed: split(X, seed) for seed in SEEDS}
+    ours = np.array([model.score(X) for model in models]) + BELOW
+    unseen = np.array([fit(rows, seed).score(rest) for seed, (rows, rest) in splits.items()])
+    any_rival, sound_rival = (unseen[:, None] + FAR_BELOW < held_out).mean(axis=0)
+    collapsed = np.mean([has_collapsed(model, X) for model in models])
+    below = np.mean(ours < defaults), np.mean(ours < best)
+    return Shares(*below, sound_rival, any_rival, collapsed, best > -np.inf)
 
 
 def shares(names: list[str], k: int) -> Shares:

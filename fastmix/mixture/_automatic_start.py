@@ -1,5 +1,7 @@
 """`init_params="auto"` on any source: the search on a sample, and what the sample misses."""
 
+import contextlib
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from fastmix._data.dense import ArraySource, in_memory, sample_of
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.plan import is_small_fit
-from fastmix.mixture._diagnosis import has_collapsed
+from fastmix.mixture._diagnosis import has_collapsed, standing
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._in_memory import HostedSearch
@@ -32,16 +34,14 @@ def _sample(problem: Problem, rng: np.random.RandomState) -> ArraySource:
 
 def _best_with_gaps(problem: Problem, starts: list[Mixture]) -> tuple[Mixture, bool]:
     """The best of the starts after a short run on rows with gaps, and whether it is sound."""
-    judged = []
+    runs = []
     for start in starts:
-        try:
-            run = problem.run_accelerated(start, _GAPPY_TOLERANCE, _GAPPY_STEPS)
-        except NotPositiveDefiniteError:
-            continue
-        mixture = problem.shrunk(run.mixture)
-        judged.append((not has_collapsed(problem, mixture), problem.step(mixture)[0], mixture))
-    is_sound, _, best = max(judged, key=lambda each: each[:2], default=(False, 0, starts[0]))
-    return best, is_sound
+        with contextlib.suppress(NotPositiveDefiniteError):  # which only a fixed floor allows
+            runs.append(
+                problem.shrunk(problem.run_accelerated(start, _GAPPY_TOLERANCE, _GAPPY_STEPS))
+            )
+    best = max(runs, key=functools.partial(standing, problem)).mixture if runs else starts[0]
+    return best, not has_collapsed(problem, best)
 
 
 def _best_start(

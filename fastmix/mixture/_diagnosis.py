@@ -308,6 +308,11 @@ def has_collapsed(problem: Problem, mixture: Mixture) -> bool:
     return collapses(problem, mixture, reads_rows=False) is not None
 
 
+def standing(problem: Problem, run: Run) -> tuple[bool, float]:
+    """A key by which a run without a collapse, and then the more likely one, is greater."""
+    return not has_collapsed(problem, run.mixture), run.bound
+
+
 def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -> str:
     """The noun and the first few numbers, or their names, and how many more there are."""
     labels = [str(i) if names is None else repr(names[i]) for i in numbers[:_LISTED]]
@@ -319,7 +324,7 @@ def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -
 def cannot_span(problem: Problem, run: Run) -> Array:
     """The components whose rows are too few for a width in every direction, without shrinkage."""
     mass, source = run.mixture.state.mass, problem.source
-    if not run.is_shrunk:
+    if run.shrunk_bound is None:
         return np.zeros(len(mass), bool)
     rows = problem.rows_behind(run.mixture, most_rows(source))
     return (rows < problem.rule.sizes.height + 0.5) & (mass >= problem.rule.starved_mass)

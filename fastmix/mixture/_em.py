@@ -135,10 +135,12 @@ class Run(NamedTuple):
     # starved components and outliers.
     may_have_collapsed: bool = True
     may_have_findings: bool = True
-    is_shrunk: bool = False  # after the last of the bounds
+    shrunk_bound: float | None = None  # the mixture's, if it was shrunk after the last pass
 
     @property
     def bound(self) -> float:
+        if self.shrunk_bound is not None:
+            return self.shrunk_bound
         return self.bounds[-1] if self.bounds else -math.inf
 
 
@@ -203,17 +205,22 @@ class Problem:
         rows = mixture.state.mass * n_rows
         return np.full(len(rows), rows.sum() - len(rows) + 1) if self.kind.is_shared else rows
 
-    def shrunk(self, mixture: Mixture) -> Mixture:
-        """The mixture with its thin covariances shrunk, or itself if it has none."""
-        values = mixture.state
+    def shrunk(self, run: Run) -> Run:
+        """The run with its thin covariances shrunk, unless it is only a start."""
+        values = run.mixture.state
         if not (
-            is_thin(self.rule, values, self.source.n_observations)  # which needs no pass
+            run.bounds
+            and run.may_have_collapsed
+            and run.shrunk_bound is None
+            and is_thin(self.rule, values, self.source.n_observations)  # which needs no pass
             and is_thin(self.rule, values, n_rows := most_rows(self.source))
         ):
-            return mixture
-        out = State(self.rule.sizes)
+            return run
+        mixture = Mixture(self.kind, State(self.rule.sizes))
         with serial_blas(values.sizes.height**3):
-            return Mixture(self.kind, out) if shrink(self.rule, values, n_rows, out) else mixture
+            if not shrink(self.rule, values, n_rows, mixture.state):
+                return run
+        return run._replace(mixture=mixture, shrunk_bound=self.run(mixture, 0, 1).bound)
 
     def _m_step(self, values: State, previous: State) -> None:
         with serial_blas(values.sizes.height**3):

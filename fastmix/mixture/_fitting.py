@@ -55,10 +55,8 @@ def _best_run(
 
     def judged_runs() -> Iterator[tuple[bool, Run]]:
         for starts in attempts:
-            for run in map(run_from, starts):
-                is_sound = not (
-                    avoids_collapse and has_collapsed(problem, problem.shrunk(run.mixture))
-                )
+            for run in map(problem.shrunk, map(run_from, starts)):
+                is_sound = not (avoids_collapse and has_collapsed(problem, run.mixture))
                 yield is_sound, run
                 if is_sound:
                     break
@@ -196,7 +194,7 @@ class EMEstimator(MixtureModel, ABC):
             start = problem.build(run.mixture.moments, run.mixture)
             more = problem.run(start, tol, max_iter - len(run.bounds), advance)
             run = more._replace(bounds=run.bounds + more.bounds)
-        return problem, run
+        return problem, problem.shrunk(run)
 
     def _store(self, problem: Problem, mixture: Mixture) -> None:
         self._set_parameters(mixture.weights, mixture.gaussians)
@@ -211,14 +209,6 @@ class EMEstimator(MixtureModel, ABC):
                 self.verbose, "EM", "iterations", interval=int(self.verbose_interval)
             ) as advance:
                 problem, run = self._run(source, columns, advance, resumes)
-            bound = run.bound
-            if run.bounds and run.may_have_collapsed:
-                shrunk = problem.shrunk(run.mixture)
-                if shrunk is not run.mixture:
-                    run, bound = (
-                        run._replace(mixture=shrunk, is_shrunk=True),
-                        problem.run(shrunk, 0, 1).bound,
-                    )
         except NotPositiveDefiniteError as error:
             raise explained(error, source, self._kind()) from None
         self._store(problem, run.mixture)
@@ -227,7 +217,7 @@ class EMEstimator(MixtureModel, ABC):
             self.redundant_features_ = redundant(problem.columns, problem.kind).nonzero()[0]
         self.converged_, self.n_iter_, unit = run.converged, len(run.bounds), problem.bound_unit
         self.lower_bounds_ = [bound * unit for bound in run.bounds]
-        self.lower_bound_ = bound * unit
+        self.lower_bound_ = run.bound * unit
         return problem, run
 
     def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:

@@ -69,12 +69,13 @@ class GaussianMixture(EMEstimator):
         "auto" accelerates EM, and stops when little is left to gain. A number stops plain EM once
         the mean log-likelihood changes by less.
     reg_covar : "auto" or float, default="auto"
-        "auto" is a floor in the data's own units. A number is added to every variance.
+        "auto" is a floor in the data's own units, and shrinks any covariance that rests on too few
+        rows. A number is added to every variance.
     max_iter : int, default=1000
         The most passes over the rows.
     n_init : int, default=1
     init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
-        "auto" compares several k-means starts by their likelihood on a sample.
+        "auto" searches for the best optimum: k-means starts, then split-and-merge moves.
     weights_init : array-like of shape (n_components,), optional
     means_init : array-like of shape (n_components, n_features), optional
     precisions_init : array-like, optional
@@ -105,7 +106,8 @@ class GaussianMixture(EMEstimator):
     n_iter_ : int
     lower_bound_ : float
     lower_bounds_ : list of float
-        The mean log-likelihood before the last iteration, and before each.
+        The mean log-likelihood before the last iteration, and before each. If a covariance was
+        shrunk after them, `lower_bound_` is that of the shrunk model.
     redundant_features_ : ndarray of int, unless `reg_covar` and `init_params` are both set
         The columns that are constant or, for "full" and "tied", a linear function of earlier ones.
     n_features_in_ : int

@@ -30,7 +30,7 @@ from fastmix.cluster._lloyd import labels_and_centres
 from fastmix.cluster._seeding import plusplus_seeds
 from fastmix.cluster._small import UNSORTED, is_small, trials_per_seed
 from fastmix.mixture._columns import is_sorted_whole
-from fastmix.mixture._diagnosis import has_collapsed, rows_needed
+from fastmix.mixture._diagnosis import rows_needed, standing
 from fastmix.mixture._effort import effort_for
 from fastmix.mixture._em import (
     AUTOMATIC_TOLERANCE,
@@ -197,8 +197,7 @@ class WholeFit:
         if not all(runs):
             return None
         return max(
-            filter(None, runs),
-            key=lambda run: (not has_collapsed(problem, problem.shrunk(run.mixture)), run.bound),
+            map(problem.shrunk, filter(None, runs)), key=functools.partial(standing, problem)
         )
 
     def profile_and_run(self) -> tuple[Problem, Run] | None:

@@ -280,7 +280,7 @@ def _rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
 def _entry(model: GaussianMixture, problem: Problem, run: Run) -> _Entry:
     collapsed = collapses(problem, run.mixture, reads_rows=True) if run.may_have_collapsed else None
     mixture, n_parameters = run.mixture, model._n_parameters()
-    borrowing = mixture.weights @ cannot_span(problem, run) if run.is_shrunk else 0
+    borrowing = mixture.weights @ cannot_span(problem, run)
     evidence = weigh_evidence(
         problem.source, mixture.gaussians, mixture.log_weights, with_doubt=True
     )

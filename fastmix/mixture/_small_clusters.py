@@ -18,8 +18,8 @@ from fastmix._gaussian.plan import careful_plan, cycles_per_row
 from fastmix._kernels.gaussian.moves import merge, merge_losses
 from fastmix._kernels.gaussian.small_clusters import find_group, n_worst_rows
 from fastmix.cluster._small import small_table
-from fastmix.mixture._diagnosis import has_collapsed, rows_needed
-from fastmix.mixture._em import Mixture, Problem
+from fastmix.mixture._diagnosis import rows_needed, standing
+from fastmix.mixture._em import Mixture, Problem, Run
 
 _SPARE_ROWS = 10  # beyond those needed, before a sample tells a component's shape
 _NOISE_PER_PARAMETER = 3  # the most log-likelihood that one gains by chance
@@ -112,11 +112,8 @@ def _moves(problem: Problem, mixture: Mixture, group: _Group) -> list[Mixture]:
     return moves
 
 
-def _stepped(problem: Problem, start: Mixture) -> tuple[bool, float, Mixture]:
-    """After a few steps: whether the mixture is sound, its bound, and the mixture."""
-    run = problem.run(start, 0, _STEPS)
-    mixture = problem.shrunk(run.mixture)
-    return not has_collapsed(problem, mixture), run.bound, mixture
+def _stepped(problem: Problem, start: Mixture) -> Run:
+    return problem.shrunk(problem.run(start, 0, _STEPS))
 
 
 def _better(
@@ -135,8 +132,9 @@ def _better(
             rivals.append(_stepped(problem, move))
     if not rivals:
         return None
-    best = max(rivals, key=lambda rival: rival[:2])
-    return best[2] if best[0] and best[:2] > _stepped(problem, mixture)[:2] else None
+    unmoved = _stepped(problem, mixture)
+    best = max(unmoved, *rivals, key=functools.partial(standing, problem))
+    return None if best is unmoved else best.mixture
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -152,7 +150,7 @@ def with_small_clusters(problem: Problem, sample: ArraySource, mixture: Mixture)
             mixture.state.mass.min() * sample.n_rows < needed + _SPARE_ROWS
             and sample.n_rows < source.n_rows
         ):
-            mixture = _stepped(problem, mixture)[2]
+            mixture = _stepped(problem, mixture).mixture
         for _ in range(problem.n_components - 1 if n_worst else 0):
             if not (better := _better(problem, sample, mixture, n_worst, fewest)):
                 break

@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import train_test_split
 
 from fastmix import BayesianGaussianMixture, GaussianMixture
+from fastmix.mixture._em import Problem
 from tests.helpers import (
     FAITHFUL,
     assert_nearly_always,
@@ -132,10 +133,11 @@ def test_little_is_left_to_gain_at_the_end(table, kind, count):
     assert (model.score(X) - before) * len(X) < max(0.05, 1e-5 * len(X))
 
 
-@pytest.mark.parametrize("seed", [8, 12, 38])  # these starts cross a plateau
-def test_little_is_left_to_gain_with_more_parameters_than_rows(seed):
+@pytest.mark.parametrize("seed", [38, 60])  # these starts cross a plateau
+def test_little_is_left_to_gain_with_more_parameters_than_rows(seed, monkeypatch):
+    monkeypatch.setattr(Problem, "shrunk", lambda self, run: run)  # which leaves EM's optimum
     X = train_test_split(datasets.load_digits().data, test_size=0.2, random_state=0)[0]
-    model = GaussianMixture(10, random_state=seed)
+    model = GaussianMixture(10, init_params="kmeans", random_state=seed)
     warnings_of(model, X)
     assert model.converged_
     before = model.score(X)

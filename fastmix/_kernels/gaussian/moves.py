@@ -23,6 +23,8 @@ def merge_losses(rule: Rule, state: State, losses: Matrix) -> None:
     mass, means, factors = state.mass, state.means, state.factors
     set_all(losses.flat, math.inf)
     for i in range(len(mass)):
+        losses[i, i] = log_root_determinant(factors[i % len(factors)])  # until its row is done
+    for i in range(len(mass) - 1, -1, -1):
         for j in range(i):
             first, second = factors[i % len(factors)], factors[j % len(factors)]
             both, half = mass[i] + mass[j] + _TINY, means.shape[1] / 2
@@ -30,11 +32,12 @@ def merge_losses(rule: Rule, state: State, losses: Matrix) -> None:
             # The merged covariance grows along the line between the means, and by unequal sizes.
             nearness = a / (squared_mahalanobis(rule, first, means[i], means[j]) + _TINY)
             nearness += b / (squared_mahalanobis(rule, second, means[i], means[j]) + _TINY)
-            log_ratio = (log_root_determinant(first) - log_root_determinant(second)) / half
+            log_ratio = (losses[i, i] - losses[j, j]) / half
             growth = math.log1p(a * b / (nearness + _TINY)) / 2
             growth += half * (math.log(a + b * math.exp(log_ratio) + _TINY) - b * log_ratio)
             loss = growth + a * math.log(a + _TINY) + b * math.log(b + _TINY)
             losses[i, j] = both * (loss if loss > _LEAST_LOSS * growth else _LEAST_LOSS * growth)
+        losses[i, i] = math.inf
 
 
 @routine
