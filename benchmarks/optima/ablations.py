@@ -17,6 +17,7 @@ from benchmarks.report.results import ROOT
 
 SEARCH, STARTS = "_kernels/gaussian/search.py", "_kernels/gaussian/starts.py"
 EFFORT, SHRINKAGE = "mixture/_effort.py", "_kernels/gaussian/shrinkage.py"
+SPIKES = "_kernels/gaussian/spikes.py"
 # The file, its text, and what takes the text's place.
 EDITS = {
     "nothing": (SEARCH, "", ""),
@@ -31,9 +32,10 @@ EDITS = {
     "More patience on few, wide rows": (EFFORT, "max(wanted, count)", "count"),
     "Abandoning trials": ("_kernels/gaussian/iterate.py", "_HORIZON = 20", "_HORIZON = 1e30"),
     "Shrinkage": (SHRINKAGE, "return _intensity(state, fewest) > 0", "return False"),
-    "The optimism": (SEARCH, "if fit.caution:", "if fit.caution < 0:"),
-    "Judging spikes at the usual width": (SEARCH, "_HANDICAP = 0.1", "_HANDICAP = 1e9"),
-    "Popular values as spikes": ("_kernels/gaussian/spikes.py", "_NARROW = 0.05", "_NARROW = 0.0"),
+    "Keeping a needed component from spikes": (SEARCH, "_SPARE_LOSS = 0.2", "_SPARE_LOSS = 1e30"),
+    "Stray rows as spikes": (SPIKES, "_MOST_STRAYS = 6.5", "_MOST_STRAYS = 0.0"),
+    "Letting spikes win": (SEARCH, "_HANDICAP = 0.1", "_HANDICAP = 1e9"),
+    "Popular values as spikes": (SPIKES, "_NARROW = 0.05", "_NARROW = 0.0"),
     "The strict second search": ("mixture/_automatic_start.py", "if is_sound and", "if False and"),
     "The whole rounding limit for trials": (
         "_kernels/gaussian/floor.py",

@@ -1,5 +1,6 @@
 """The default fit's likelihood on the real tables, beside scikit-learn's fits."""
 
+import re
 import warnings
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ class Shares(NamedTuple):
     best_of_ten: float
     held_out: float
     held_out_any: float  # collapsed rivals count too
-    collapsed: float  # of fastmix's own fits
+    collapsed: float  # fastmix's own fits that warn of a collapse
     counted: float  # the tables where any of the ten counts
 
 
@@ -68,13 +69,16 @@ def judge(name: str, k: int) -> Shares:
     def fit(rows: np.ndarray, seed: int) -> GaussianMixture:
         return GaussianMixture(k, random_state=seed).fit(rows)
 
-    models, splits = [fit(X, seed) for seed in SEEDS], {seed: split(X, seed) for seed in SEEDS}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        models = [fit(X, seed) for seed in SEEDS]
+    collapsed = sum(bool(re.search("collapsed|too few", str(each.message))) for each in caught)
+    splits = {seed: split(X, seed) for seed in SEEDS}
     ours = np.array([model.score(X) for model in models]) + BELOW
     unseen = np.array([fit(rows, seed).score(rest) for seed, (rows, rest) in splits.items()])
     any_rival, sound_rival = (unseen[:, None] + FAR_BELOW < held_out).mean(axis=0)
-    collapsed = np.mean([has_collapsed(model, X) for model in models])
     below = np.mean(ours < defaults), np.mean(ours < best)
-    return Shares(*below, sound_rival, any_rival, collapsed, best > -np.inf)
+    return Shares(*below, sound_rival, any_rival, collapsed / len(SEEDS), best > -np.inf)
 
 
 def shares(names: list[str], k: int) -> Shares:

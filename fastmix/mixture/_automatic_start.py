@@ -40,8 +40,10 @@ def _best_with_gaps(problem: Problem, starts: list[Mixture]) -> tuple[Mixture, b
             runs.append(
                 problem.shrunk(problem.run_accelerated(start, _GAPPY_TOLERANCE, _GAPPY_STEPS))
             )
-    best = max(runs, key=functools.partial(standing, problem)).mixture if runs else starts[0]
-    return best, not has_collapsed(problem, best)
+    if not runs:
+        return starts[0], False
+    best = max(runs, key=functools.partial(standing, problem))
+    return best.mixture, not has_collapsed(problem, best)
 
 
 def _best_start(
@@ -69,10 +71,11 @@ def _best_start(
 
 def automatic_starts(problem: Problem, rng: np.random.RandomState) -> Iterator[Mixture]:
     """The best start. If it was sound, another follows in case it collapses on the way."""
-    coarse = problem
+    # The best variational bound can merge clusters that are far apart, if their rows are few.
+    coarse = problem.replace(prior=None) if problem.floor.own_share else problem
     if problem.floor.rounding is not None:
         # Under a lower limit, setting a rare flag's rows apart would beat finding the clusters.
-        coarse = problem.replace(
+        coarse = coarse.replace(
             floor=Floor.automatic(problem.profile, problem.kind, 1, gives_way=False)
         )
     start, is_sound = _best_start(coarse, rng, is_strict=False)

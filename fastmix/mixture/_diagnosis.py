@@ -23,7 +23,7 @@ from fastmix._kernels.gaussian.degeneracy import (
     outlier_reach,
     point_variances,
 )
-from fastmix.mixture._em import Mixture, Problem, Run, most_rows
+from fastmix.mixture._em import Mixture, Problem, Run
 
 PREVIEW_ROWS = 2048
 CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
@@ -303,14 +303,17 @@ def collapses(problem: Problem, mixture: Mixture, *, reads_rows: bool) -> Collap
     )
 
 
-def has_collapsed(problem: Problem, mixture: Mixture) -> bool:
-    """Whether any component has collapsed, as far as the parameters show."""
-    return collapses(problem, mixture, reads_rows=False) is not None
+def has_collapsed(problem: Problem, run: Run) -> bool:
+    """Whether the parameters show a component on one value, or collapsed despite shrinkage."""
+    found = collapses(problem, run.unshrunk, reads_rows=False)
+    if found and run.shrinkage and not any_of(found.on_one_value):
+        found = collapses(problem, run.mixture, reads_rows=False)
+    return found is not None
 
 
 def standing(problem: Problem, run: Run) -> tuple[bool, float]:
     """A key by which a run without a collapse, and then the more likely one, is greater."""
-    return not has_collapsed(problem, run.mixture), run.bound
+    return not has_collapsed(problem, run), run.bound
 
 
 def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -> str:
@@ -321,32 +324,25 @@ def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -
     return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(labels)}{more}"
 
 
-def cannot_span(problem: Problem, run: Run) -> Array:
-    """The components whose rows are too few for a width in every direction, without shrinkage."""
-    mass, source = run.mixture.state.mass, problem.source
-    if run.shrunk_bound is None:
-        return np.zeros(len(mass), bool)
-    rows = problem.rows_behind(run.mixture, most_rows(source))
-    return (rows < problem.rule.sizes.height + 0.5) & (mass >= problem.rule.starved_mass)
-
-
 def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
     """A sentence for each kind of degeneracy, and one on what would help."""
     mixture, findings = run.mixture, []
-    collapsed = collapses(problem, mixture, reads_rows=True) if run.may_have_collapsed else None
+    collapsed = (
+        collapses(problem, run.unshrunk, reads_rows=True) if run.may_have_collapsed else None
+    )
 
     def report(components: Array, fault: str, remedy: str) -> None:
         if len(components):
             findings.append(f"{listing('Component', components)}: {fault}. {remedy}.")
 
-    simpler = 'covariance_type="diag", ' if problem.kind.has_matrices else ""
-    report(
-        np.flatnonzero((collapsed.on_few_rows if collapsed else False) | cannot_span(problem, run)),
-        "too few rows for a covariance",
-        f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise "
-        "more with a number for reg_covar",
-    )
     if collapsed:
+        simpler = 'covariance_type="diag", ' if problem.kind.has_matrices else ""
+        report(
+            np.flatnonzero(collapsed.on_few_rows),
+            "too few rows for a covariance",
+            f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise "
+            "more with a number for reg_covar",
+        )
         for mask, fault in [
             (collapsed.on_one_value, "collapsed on one value of"),
             (collapsed.on_a_plane, "collapsed on an exact linear relation between"),

@@ -14,7 +14,6 @@ _LEAST_PASSES, _PASSES_PER_MOVE = 50, 14
 # Where passes are dear, the moves get these cycles, and the work of some passes over all the rows.
 _CYCLES, _FULL_PASSES, _FULL_PASSES_IF_AGREED = 3e7, 2, 0.5
 _NOISE = 6  # times the root of a component's parameters: what it can gain on a sample by chance
-_PARAMETERS_PER_ROW = 4  # from which the optimism counts in full
 
 
 class Effort(NamedTuple):
@@ -26,7 +25,6 @@ class Effort(NamedTuple):
     passes_left: int
     saved_by_agreement: int
     margin: float
-    caution: float
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,6 +52,4 @@ def effort_for(
 
     n_parameters = kind.n_parameters(count, n_features) + count * n_features
     margin = max(SAME, (1 - share) * _NOISE * math.sqrt(n_parameters / count) / n_rows)
-    has_own_matrices = kind.has_matrices and not kind.is_shared and count > 1
-    caution = min(n_parameters / (_PARAMETERS_PER_ROW * n_observations), 1) * has_own_matrices
-    return Effort(tolerance, n_steps, patience, int(passes), int(saved), margin, caution)
+    return Effort(tolerance, n_steps, patience, int(passes), int(saved), margin)

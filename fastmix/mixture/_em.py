@@ -5,7 +5,9 @@ the source's blocks, under the fastest accurate plan, and calls the same M-step 
 """
 
 import contextlib
+import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,6 +37,7 @@ from fastmix._gaussian.plan import (
     Plan,
     careful_plan,
     choose_plan,
+    cycles_per_row,
     fastest_plan,
     gappy_plan,
     is_small_fit,
@@ -104,11 +107,13 @@ class Mixture:
     def copy(self) -> "Mixture":
         return Mixture(self.kind, self.state.copy())
 
+    def evaluated(self, block: RowBlock, n_jobs: int | None, **wanted: bool) -> Any:
+        settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}
+        return evaluate(block.X, self.gaussians, self.log_weights, n_jobs, **wanted, **settings)
+
     def labels(self, block: RowBlock, n_jobs: int | None) -> Array:
         """The most probable component of each of the block's rows."""
-        settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}
-        found = evaluate(block.X, self.gaussians, self.log_weights, n_jobs, labels=True, **settings)
-        return found.labels
+        return self.evaluated(block, n_jobs, labels=True).labels
 
 
 def _set_moments(values: State, kind: CovarianceType, moments: Moments) -> None:
@@ -127,6 +132,11 @@ class Given(NamedTuple):
 NOTHING = Given()
 
 
+class Shrinkage(NamedTuple):
+    before: Mixture
+    bound: float  # after it
+
+
 class Run(NamedTuple):
     mixture: Mixture
     bounds: list[float]  # one for each pass over the rows
@@ -135,12 +145,16 @@ class Run(NamedTuple):
     # starved components and outliers.
     may_have_collapsed: bool = True
     may_have_findings: bool = True
-    shrunk_bound: float | None = None  # the mixture's, if it was shrunk after the last pass
+    shrinkage: Shrinkage | None = None  # if the mixture was shrunk after the last pass
+
+    @property
+    def unshrunk(self) -> Mixture:
+        return self.shrinkage.before if self.shrinkage else self.mixture
 
     @property
     def bound(self) -> float:
-        if self.shrunk_bound is not None:
-            return self.shrunk_bound
+        if self.shrinkage:
+            return self.shrinkage.bound
         return self.bounds[-1] if self.bounds else -math.inf
 
 
@@ -200,27 +214,30 @@ class Problem:
         if self.fixed is not NOTHING:
             _fix(rule, self.fixed)
 
-    def rows_behind(self, mixture: Mixture, n_rows: float) -> Array:
-        """For each component, the rows that its covariance rests on, in a table of `n_rows`."""
-        rows = mixture.state.mass * n_rows
+    def rows_behind(self, mixture: Mixture) -> Array:
+        """For each component, the rows that its covariance rests on."""
+        rows = mixture.state.mass * self.source.n_observations
         return np.full(len(rows), rows.sum() - len(rows) + 1) if self.kind.is_shared else rows
 
     def shrunk(self, run: Run) -> Run:
         """The run with its thin covariances shrunk, unless it is only a start."""
-        values = run.mixture.state
-        if not (
-            run.bounds
-            and run.may_have_collapsed
-            and run.shrunk_bound is None
-            and is_thin(self.rule, values, self.source.n_observations)  # which needs no pass
-            and is_thin(self.rule, values, n_rows := most_rows(self.source))
-        ):
+        source, values = self.source, run.mixture.state
+        if not run.bounds or not run.may_have_collapsed or run.shrinkage:
+            return run
+        counts = values.mass * source.n_observations
+        if source.has_weights and is_thin(self.rule, values, counts):
+            # A light row is still a whole observation.
+            summarise = functools.partial(_unweighted_counts, run.mixture, source.n_jobs)
+            cost = cycles_per_row(self.kind, careful_plan(source.n_features), len(counts))
+            counts = np.maximum(counts, source.reduce(summarise, operator.add, cost))
+        if not is_thin(self.rule, values, counts):
             return run
         mixture = Mixture(self.kind, State(self.rule.sizes))
         with serial_blas(values.sizes.height**3):
-            if not shrink(self.rule, values, n_rows, mixture.state):
+            if not shrink(self.rule, values, counts, mixture.state):
                 return run
-        return run._replace(mixture=mixture, shrunk_bound=self.run(mixture, 0, 1).bound)
+        shrinkage = Shrinkage(run.mixture.copy(), self.run(mixture, 0, 1).bound)
+        return run._replace(mixture=mixture, shrinkage=shrinkage)
 
     def _m_step(self, values: State, previous: State) -> None:
         with serial_blas(values.sizes.height**3):
@@ -370,16 +387,10 @@ class Problem:
             return next_plan if iterate.advance(self.rule, run, bound) else plan
 
 
-def _least_weight(block: RowBlock) -> float:
-    return float(block.weights.min(initial=1))
-
-
-def most_rows(source: RowSource) -> float:
-    """The most rows that the weights could stand for: a light row is still a whole observation."""
-    if not source.has_weights:
-        return source.n_observations
-    least = max(source.reduce(_least_weight, min, 1), 1e-100)
-    return max(source.n_observations, source.n_rows / least)
+def _unweighted_counts(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
+    return mixture.evaluated(block, n_jobs, by_component=True, scores=True).by_component.sum(
+        axis=0, dtype=np.float64
+    )
 
 
 def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) -> float:

@@ -56,7 +56,7 @@ def _best_run(
     def judged_runs() -> Iterator[tuple[bool, Run]]:
         for starts in attempts:
             for run in map(problem.shrunk, map(run_from, starts)):
-                is_sound = not (avoids_collapse and has_collapsed(problem, run.mixture))
+                is_sound = not (avoids_collapse and has_collapsed(problem, run))
                 yield is_sound, run
                 if is_sound:
                     break

@@ -37,7 +37,6 @@ from fastmix.mixture._em import (
     Mixture,
     Problem,
     Run,
-    most_rows,
     plateau_share,
     write_plain_rule,
 )
@@ -97,7 +96,6 @@ class InMemoryFit:
         fit.n_observations = source.n_observations
         is_compiled = is_small(n_rows, n_features, self.n_components, _LEEWAY)
         fit.n_trials = _seed_trials(self.n_components) if is_compiled else 0
-        fit.most_rows = most_rows(source)
 
     def set_effort(self, source: RowSource, n_in_all: int, *, is_strict: bool) -> None:
         fit, shape = self.fit, (self.n_components, source.n_features)
@@ -105,7 +103,7 @@ class InMemoryFit:
             self.kind, shape, source.n_observations, source.n_rows, n_in_all, is_strict
         )
         fit.trial_tolerance, fit.trial_steps, fit.patience, fit.passes_left = effort[:4]
-        fit.saved_by_agreement, fit.margin, fit.caution = effort[4:]
+        fit.saved_by_agreement, fit.margin = effort[4:]
 
     def load_rule(self, problem: Problem) -> None:
         problem.write_rule(self.rule)

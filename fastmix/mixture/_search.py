@@ -18,11 +18,12 @@ from fastmix._engine.memory import Array
 from fastmix._engine.tasks import map_on_threads
 from fastmix._engine.threads import thread_count
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
+from fastmix._kernels.gaussian.degeneracy import Collapses
 from fastmix.mixture._diagnosis import (
     SPIKE_REMEDY,
     as_warnings,
-    cannot_span,
     collapses,
+    has_collapsed,
     listing,
     too_little_weight,
 )
@@ -58,7 +59,7 @@ def _as_list(values: Any, name: str) -> list[Any]:
 class GaussianMixtureSearch(DensityMixin, Estimator):
     """Fit a Gaussian mixture for every size and covariance type, and keep the best.
 
-    A collapsed fit, in which a component is a spike on too few rows or on one value, cannot win.
+    A collapsed fit, with a spike on one value or many rows in tiny components, cannot win.
 
     Parameters
     ----------
@@ -277,10 +278,20 @@ def _rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
     return False, result[criterion] + result["rounding_penalty"]
 
 
+def _is_mended(problem: Problem, run: Run, collapsed: Collapses) -> bool:
+    """Whether only a few stray rows had collapsed, to which shrinkage has given a width."""
+    return bool(
+        run.mixture.weights @ collapsed.on_few_rows <= _MOST_BORROWING
+        and not collapsed.on_one_value.any()
+        and not has_collapsed(problem, run)
+    )
+
+
 def _entry(model: GaussianMixture, problem: Problem, run: Run) -> _Entry:
-    collapsed = collapses(problem, run.mixture, reads_rows=True) if run.may_have_collapsed else None
+    collapsed = (
+        collapses(problem, run.unshrunk, reads_rows=True) if run.may_have_collapsed else None
+    )
     mixture, n_parameters = run.mixture, model._n_parameters()
-    borrowing = mixture.weights @ cannot_span(problem, run)
     evidence = weigh_evidence(
         problem.source, mixture.gaussians, mixture.log_weights, with_doubt=True
     )
@@ -294,7 +305,7 @@ def _entry(model: GaussianMixture, problem: Problem, run: Run) -> _Entry:
             mixture, problem.profile, evidence.n_rows, problem.source.n_jobs
         ),
         "converged": run.converged,
-        "collapsed": collapsed is not None or borrowing > _MOST_BORROWING,
+        "collapsed": collapsed is not None and not _is_mended(problem, run, collapsed),
         "n_iter": model.n_iter_,
     }
     spikes = collapsed.on_one_value if collapsed else np.zeros((1, problem.source.n_features), bool)

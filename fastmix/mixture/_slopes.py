@@ -75,7 +75,7 @@ def floor_that_keeps_slopes(problem: Problem, mixture: Mixture) -> Floor | None:
     ):
         return None
     rows, square = (
-        problem.rows_behind(mixture, problem.source.n_observations),
+        problem.rows_behind(mixture),
         (-1, n_features, n_features),
     )
     if rows.max() < rows_needed(kind, n_features):

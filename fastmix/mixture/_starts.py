@@ -166,11 +166,12 @@ def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mi
     found = seeding.from_labels(
         lambda block: nearest_centres((block.X - origin) / scales, centres, n_jobs), means
     )
-    # A mean that no row is nearest to needs some weight and width to compete with.
+    # A mean that too few rows are nearest to needs some weight and width to compete with.
     mass, _, covariances = found.moments
     is_empty = mass * rows.n_rows < 2
     if not problem.kind.is_shared:
-        covariances[is_empty] = problem.kind.pooled(covariances, mass)
+        is_thin = mass * rows.n_rows < problem.rule.sizes.height + 1.5
+        covariances[is_thin] = problem.kind.pooled(covariances, mass)
     mass = np.maximum(mass, is_empty / rows.n_rows)
     return problem.build(Moments(mass / mass.sum(), means, covariances))
 

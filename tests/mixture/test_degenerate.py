@@ -152,7 +152,7 @@ def test_fill_values_are_named(kind, n_rows, n_cells):
         rows, _ = blobs([[0, 0], [100, 0], [0, 100]], n_rows, seed, 10)
         rows[17 : 17 + n_cells, 1] = -9999
         (message,) = warnings_of(unfitted(3, kind, seed), rows)
-        assert re.search(r"column 1: with rows? 17\b|one value of column 1", message)
+        assert re.search(r"columns? (0, )?1: with rows? 17\b|one value of column 1", message)
 
 
 def test_every_copy_of_a_fill_value_is_counted(rng, small_blocks):

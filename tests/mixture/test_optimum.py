@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_blobs
+from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.naive import gaussian as naive
 from benchmarks.optima.ablations import EDITS
-from fastmix import GaussianMixture
+from fastmix import BayesianGaussianMixture, GaussianMixture
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 from fastmix._kernels.gaussian.moves import merge
 from fastmix._kernels.gaussian.state import State
@@ -40,6 +41,29 @@ def test_fill_values_take_a_spare_component(kind, n_cells):
         model = GaussianMixture(3, covariance_type=kind, random_state=seed)
         assert warnings_of(model, X)
         assert_allclose(variances_of(model)[model.means_[:, 0] > -10], np.ones((2, 2)), atol=0.25)
+
+
+@pytest.mark.parametrize("estimator", [GaussianMixture, BayesianGaussianMixture])
+@pytest.mark.parametrize(("shape", "count"), [((60, 10), 3), ((200, 10), 8), ((300, 20), 5)])
+def test_far_clusters_of_few_rows_are_not_merged(estimator, shape, count):
+    def holds(seed):
+        X, labels = make_blobs(*shape, centers=count, random_state=seed)
+        warnings_of(model := estimator(n_components=count, random_state=seed), X)
+        return adjusted_rand_score(labels, model.predict(X)) == 1
+
+    assert_nearly_always(holds)
+
+
+@pytest.mark.parametrize(("shape", "n_cells"), [((200, 4), 1), ((10_000, 4), 1), ((500, 8), 3)])
+def test_fill_values_cost_no_cluster(shape, n_cells):
+    def holds(seed):
+        X, labels = make_blobs(*shape, centers=3, random_state=seed)
+        X[:n_cells, 0] = -999
+        (message,) = warnings_of(model := GaussianMixture(3, random_state=seed), X)
+        assert "column 0" in message
+        return adjusted_rand_score(labels[n_cells:], model.predict(X[n_cells:])) > 0.95
+
+    assert_nearly_always(holds)
 
 
 @pytest.mark.parametrize("kind", ["tied", "diag"])

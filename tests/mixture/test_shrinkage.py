@@ -91,6 +91,20 @@ def test_light_rows_are_whole_observations():
     assert_allclose(model.covariances_, sample_covariances(X, labels), atol=1e-5)
 
 
+def test_one_light_row_leaves_shrinkage_on():
+    X, _, centres = separate_clusters([50, 3], 3)
+    model = fitted(X, centres, sample_weight=np.where(X[:, 0] == X[:, 0].max(), 1e-3, 1))
+    assert np.linalg.eigvalsh(model.covariances_).min() > 0.05
+
+
+@pytest.mark.parametrize("n_cells", [10, 12, 17])
+def test_shrinkage_hides_no_fill_value(n_cells):
+    X = separate_clusters([200, 200], 8)[0]
+    X[:n_cells, 3] = -999
+    (message,) = warnings_of(GaussianMixture(3, random_state=0), X)
+    assert "one value of column 3" in message
+
+
 @pytest.mark.parametrize("weight", [1e-6, 1, 2])
 def test_only_weights_above_one_add_rows(weight):
     X, _, centres = separate_clusters([50, 3], 3)

@@ -11,6 +11,7 @@ from fastmix._kernels.gaussian.state import Rule, State
 
 _NARROW = 1e-4  # of a column's squared scale: a fixed floor below it makes a spike
 _ONLY_FLOOR = 0.9  # its share of a variance
+_FEWEST_TIED = 3.5  # rows: fewer often share a rounded value by chance
 
 WELL_FILLED = 10  # rows, at the least
 
@@ -63,6 +64,7 @@ def find_collapses(
         n_rows = mass[c] * n_observations if count == len(mass) else n_observations - len(mass) + 1
         # In about how many directions the width is the floor's, and the whole table's is not.
         n_floored = n_flat = heaviest = 0.0
+        is_tied = False
         for j in range(n_features):
             variance = state.covariances[own, j if height > 1 else 0, j]
             precision = state.precision_diagonals[own, j]
@@ -87,8 +89,12 @@ def find_collapses(
                 else is_narrow & (variance <= _NARROW * square)
             )
             found.on_one_value[c, j] = is_narrow & columns.has_many_values[j]
+            is_tied |= found.on_one_value[c, j]
         has_rows = not mass[c] < rule.starved_mass
-        found.on_few_rows[c] = is_found = has_rows & (n_rows < rows_needed) & (n_floored > 0.5)
+        # Rows that could have had a width there are on one value, however few they are.
+        is_tied &= (n_rows > height + 0.5) & (n_rows > _FEWEST_TIED)
+        is_few = (n_rows < rows_needed) & (n_floored > 0.5) & (not is_tied)
+        found.on_few_rows[c] = is_found = has_rows & is_few
         is_open = has_rows & (not is_found)
         for j in range(n_features):
             found.on_one_value[c, j] &= is_open

@@ -11,7 +11,9 @@ from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.degeneracy import Collapses
 from fastmix._kernels.gaussian.iterate import fit_partition, iterate
 from fastmix._kernels.gaussian.pack import pack
+from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
 from fastmix._kernels.gaussian.state import Pass, Rule, Run, State
+from fastmix._kernels.linalg import combine
 
 # What a fit can ask of its host: to go on with the run, to fit the rows' partition, or to cluster
 # the view.
@@ -29,7 +31,7 @@ class Fit(Struct):
 
     n_observations = number(float)
     rows_needed = number(int)  # by a well-filled component
-    most_rows = number(float)  # that the weights could stand for
+    counts = Table("n_components")  # of the rows behind each component
 
     rule = Nested(Rule)
     columns = Nested(Columns)
@@ -55,13 +57,11 @@ class Fit(Struct):
     passes_left = number(int)  # without which no move is begun
     saved_by_agreement = number(int)  # passes, if a second start finds the best optimum again
     margin = number(float)  # per row, by which a trial must beat the best
-    caution = number(float)  # the share of its optimism that is taken off a trial's bound
-    merge_losses = Table("n_components", "n_components")
+    merge_losses = Table(2, "n_components", "n_components")  # for the moves, and to spare
 
-    best = Nested(State)  # of the trials so far, with thin and collapsed components widened
-    bound = number(float)  # its own, or -inf if there is none
-    merit = number(float)  # that, less the optimism, or -inf if every component has collapsed
-    is_sound = number(bool)  # none of its components has collapsed
+    best = Nested(State)  # of the trials so far, with thin components and spikes widened
+    bound = number(float)  # its own less any handicap, or -inf if there is none
+    is_sound = number(bool)  # it has no spike
 
 
 @subroutine
@@ -96,6 +96,14 @@ def start_from_partition(fit: Fit) -> bool:
     partition[0] = first
     is_done, partition[0] = ask_host(fit, PARTITION), -1
     return is_done
+
+
+@subroutine
+def shrink_current(fit: Fit) -> bool:
+    """If the run's current mixture is thin, set `stepped` to it after shrinkage. Says if it did."""
+    state, counts = fit.run.current, fit.counts
+    combine(counts, fit.n_observations, state.mass, 0.0, state.mass)
+    return is_thin(fit.rule, state, counts) and shrink(fit.rule, state, counts, fit.run.stepped)
 
 
 @subroutine

@@ -1,18 +1,17 @@
-"""Covariances that rest on too few rows: shrinking them, and how much they flatter the likelihood.
+"""Shrinking the covariances that rest on too few rows. See docs/numerics.md.
 
 The target is the pooled covariance, as in Friedman (1989), Regularized discriminant analysis.
+`counts` are the rows behind each component.
 """
 
 import math
 
 from fastmix._engine.routine import routine, subroutine
+from fastmix._engine.view import Vector
 from fastmix._kernels.gaussian.cholesky import SUCCESS
-from fastmix._kernels.gaussian.fisher import whiten_covariance
 from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.state import Rule, State
 from fastmix._kernels.linalg import combine, copy, set_all
-
-_MOST_LEVERAGE = 0.99
 
 
 @subroutine
@@ -23,20 +22,29 @@ def _intensity(state: State, n_rows: float) -> float:
     return missing * missing if missing > 0 else 0.0
 
 
+@subroutine
+def _pooled_rows(counts: Vector) -> float:
+    """The rows behind the pooled covariance: each further mean uses one up."""
+    n_rows = 1.0
+    for c in range(len(counts)):
+        n_rows += counts[c] - 1
+    return n_rows
+
+
 @routine
-def is_thin(rule: Rule, state: State, n_rows: float) -> bool:
-    """Whether some covariance is to be shrunk, in a table of `n_rows`."""
+def is_thin(rule: Rule, state: State, counts: Vector) -> bool:
+    """Whether some covariance is to be shrunk."""
     if rule.is_variational | rule.fixes_covariances | (rule.floor.own_share == 0):
         return False
-    fewest = n_rows - len(state.mass) + 1
-    for c in range(0 if rule.is_shared else len(state.mass)):
-        if (state.mass[c] >= rule.starved_mass) & (state.mass[c] * n_rows < fewest):
-            fewest = state.mass[c] * n_rows
+    fewest = _pooled_rows(counts)
+    for c in range(0 if rule.is_shared else len(counts)):
+        if (state.mass[c] >= rule.starved_mass) & (counts[c] < fewest):
+            fewest = counts[c]
     return _intensity(state, fewest) > 0
 
 
 @routine
-def shrink(rule: Rule, state: State, n_rows: float, out: State) -> bool:
+def shrink(rule: Rule, state: State, counts: Vector, out: State) -> bool:
     """Set `out` to the state with its thin covariances shrunk. False if one is then singular."""
     mass, own, pooled = state.mass, state.row_covariances, rule.matrices[0]
     count, height, n_features = own.shape
@@ -44,7 +52,7 @@ def shrink(rule: Rule, state: State, n_rows: float, out: State) -> bool:
     for c in range(count):
         combine(pooled.flat, 1.0, pooled.flat, mass[c] if count > 1 else 1.0, own[c].flat)
     # If the pooled covariance is thin too, its own target is its diagonal.
-    kept = 1 - _intensity(state, n_rows - len(mass) + 1)
+    kept = 1 - _intensity(state, _pooled_rows(counts))
     for i in range(height if height > 1 else 0):
         for j in range(n_features):
             pooled[i, j] *= 1.0 if i == j else kept
@@ -53,29 +61,11 @@ def shrink(rule: Rule, state: State, n_rows: float, out: State) -> bool:
     copy(out.row_covariances.flat, pooled.flat if count == 1 else own.flat)
     for c in range(count if count > 1 else 0):
         # The target takes the component's size, with one value of the pooled size as a prior.
-        spare, sizes, n_values = mass[c] * n_rows - 1, 1.0, 1.0
+        spare, sizes, n_values = counts[c] - 1, 1.0, 1.0
         for j in range(n_features if spare > 0 else 0):
             if pooled[j % height, j] > 0:
                 sizes += spare * own[c, j % height, j] / pooled[j % height, j]
                 n_values += spare
-        share, shrunk = _intensity(state, mass[c] * n_rows), out.row_covariances[c].flat
+        share, shrunk = _intensity(state, counts[c]), out.row_covariances[c].flat
         combine(shrunk, 1 - share, shrunk, share * sizes / n_values, pooled.flat)
     return m_step(rule, out, state) == SUCCESS
-
-
-@subroutine
-def optimism(rule: Rule, state: State, shrunk: State, n_rows: float) -> float:
-    """About how much less a row would score if it were left out of its component's full matrix.
-
-    By the Sherman-Morrison formula, for rows that all lie at the mean squared distance.
-    """
-    result = 0.0
-    for c in range(len(state.mass)):
-        whiten_covariance(rule, shrunk.factors[c], state.row_covariances[c])
-        rows, square = state.mass[c] * n_rows, 1.0  # the 1 is for the mean
-        for j in range(len(rule.matrices[0])):
-            square += rule.matrices[0, j, j]
-        leverage = (1 - _intensity(state, rows)) * square / (rows if rows > 1 else 1.0)
-        leverage = leverage if leverage < _MOST_LEVERAGE else _MOST_LEVERAGE
-        result += state.mass[c] * (square * leverage / (1 - leverage) + math.log1p(-leverage)) / 2
-    return result

@@ -5,7 +5,7 @@ import math
 from fastmix._engine.routine import subroutine
 from fastmix._engine.view import Vector, head
 from fastmix._kernels.gaussian.cholesky import SUCCESS
-from fastmix._kernels.gaussian.degeneracy import find_collapses
+from fastmix._kernels.gaussian.degeneracy import find_collapses, point_variances
 from fastmix._kernels.gaussian.fit import Fit
 from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.state import State
@@ -14,6 +14,7 @@ from fastmix._kernels.linalg import combine, copy, set_all
 _NARROW = 0.05  # of a column's scale
 _FEWEST_STEPS = 2  # in a deviation: a narrower Gaussian has many ties of its own
 _FEWEST_ROWS = 2.5  # of fewer, one row is most
+_MOST_STRAYS = 6.5  # rows
 
 
 @subroutine
@@ -31,19 +32,35 @@ def _commonest_weight(values: Vector, weights: Vector, mean: float, deviation: f
 
 
 @subroutine
-def has_spike(fit: Fit, state: State) -> bool:
-    """Whether a component has collapsed, or is narrow and has most of its rows on one value."""
+def has_spike(fit: Fit, state: State, shrunk: State) -> bool:
+    """Whether some component is a spike. `shrunk` is the state after shrinkage.
+
+    A spike has most of its rows on one value, or has only a few rows that cannot span its
+    covariance, or stays collapsed after shrinkage.
+    """
     table, columns, (count, height, n_features) = fit.table, fit.columns, state.covariances.shape
+    points = table.row
+    point_variances(columns, points)
     for c in range(len(state.mass)):
+        is_stray = (fit.counts[c] < height + 0.5) & (fit.counts[c] < _MOST_STRAYS) & (count > 1)
         for j in range(n_features):
-            deviation, share = math.sqrt(state.covariances[c % count, j % height, j]), 0.0
+            variance = state.row_covariances[c % count, j % height, j]
+            deviation = math.sqrt(math.fabs(variance))
+            is_on_one = is_stray | ((variance <= points[j]) & (fit.rule.is_isotropic == 0))
             is_narrow = _FEWEST_STEPS * columns.steps[j] < deviation < _NARROW * columns.scales[j]
-            if is_narrow & (count > 1) & (state.mass[c] * fit.n_observations > _FEWEST_ROWS):
+            is_stretched = deviation > columns.scales[j]  # as by a fill value
+            if (
+                (is_narrow | is_stretched)
+                & (not is_on_one)
+                & (count > 1)
+                & (fit.counts[c] > _FEWEST_ROWS)
+            ):
                 values = head(table.columns[j], table.n_rows)
-                share = _commonest_weight(values, table.weights, state.means[c, j], deviation)
-            fit.collapses.on_one_value[c, j] = 2 * share > state.mass[c] * table.n_rows
+                weight = _commonest_weight(values, table.weights, state.means[c, j], deviation)
+                is_on_one = 2 * weight > state.mass[c] * table.n_rows
+            fit.collapses.on_one_value[c, j] = is_on_one
     return find_collapses(
-        fit.rule, columns, state, fit.n_observations, fit.rows_needed, fit.collapses
+        fit.rule, columns, shrunk, fit.n_observations, fit.rows_needed, fit.collapses
     )
 
 

@@ -104,10 +104,10 @@ def start_from_move(fit: Fit, number: int, quantile: float) -> bool:
     and to split that row's component. The last seeds it at the row that is fitted worst.
     """
     rule, best, state, row = fit.rule, fit.best, fit.run.current, fit.table.row
-    count, losses, cheapest = len(best.mass), fit.merge_losses.flat, 0
+    count, losses, cheapest = len(best.mass), fit.merge_losses[0].flat, 0
     is_first, is_last = number == 0, (number == fit.patience - 1) & (fit.is_bound > 0)
     if is_first | is_last:
-        merge_losses(rule, best, fit.merge_losses)
+        merge_losses(rule, best, fit.merge_losses[0])
     for pair in range(len(losses)):
         cheapest = pair if losses[pair] < losses[cheapest] else cheapest
     losses[cheapest] *= _RETRY_FACTOR

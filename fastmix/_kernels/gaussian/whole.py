@@ -14,11 +14,10 @@ from fastmix._kernels.gaussian.columns import (
     scaled_products,
 )
 from fastmix._kernels.gaussian.degeneracy import WELL_FILLED, outlier_reach, point_variances
-from fastmix._kernels.gaussian.fit import Fit, evaluate_rows, run_from_current
+from fastmix._kernels.gaussian.fit import Fit, evaluate_rows, run_from_current, shrink_current
 from fastmix._kernels.gaussian.floor import automatic_floor
 from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.search import search
-from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
 from fastmix._kernels.gaussian.spikes import has_spike
 from fastmix._kernels.linalg import copy, set_all
 
@@ -115,7 +114,9 @@ def _fit_whole(
         fit.columns, rule.has_matrices > 0, rule.is_isotropic > 0, False, rule.other_floor
     )
     rule.floor, rule.other_floor, fit.needs_host = rule.other_floor, rule.floor, False
+    is_variational, rule.is_variational = rule.is_variational, False
     search(fit, uniforms)
+    rule.is_variational = is_variational
     rule.floor, rule.other_floor = rule.other_floor, rule.floor
     run.current, fit.best, run.is_trial = fit.best, run.current, False
     run.is_accelerated = is_accelerated
@@ -128,10 +129,8 @@ def _fit_whole(
         and run_from_current(fit)
     ):
         return NEEDS_HOST
-    is_shrunk = is_thin(rule, run.current, fit.most_rows) and shrink(
-        rule, run.current, fit.most_rows, run.stepped
-    )
-    is_sound = not has_spike(fit, run.stepped if is_shrunk else run.current)
+    is_shrunk = shrink_current(fit)
+    is_sound = not has_spike(fit, run.current, run.stepped if is_shrunk else run.current)
     if fit.is_sound > is_sound:  # it collapsed only on the way, so another search may avoid that
         return NEEDS_HOST
     return _look_at_rows(fit) | (is_shrunk | (not is_sound)) * MAY_HAVE_COLLAPSED
