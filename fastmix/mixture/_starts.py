@@ -166,12 +166,13 @@ def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mi
     found = seeding.from_labels(
         lambda block: nearest_centres((block.X - origin) / scales, centres, n_jobs), means
     )
-    # A mean that too few rows are nearest to needs some weight and width to compete with.
-    mass, _, covariances = found.moments
+    # About its own mean, a flat cell would lose every row on moving to the caller's.
+    moved = seeding.replace(fixed=Given(means=means)).build(found.moments)
+    # A mean that no row is nearest to needs some weight and width to compete with.
+    mass, covariances = found.moments.mass, moved.gaussians.covariances
     is_empty = mass * rows.n_rows < 2
     if not problem.kind.is_shared:
-        is_thin = mass * rows.n_rows < problem.rule.sizes.height + 1.5
-        covariances[is_thin] = problem.kind.pooled(covariances, mass)
+        covariances[is_empty] = problem.kind.pooled(covariances, mass)
     mass = np.maximum(mass, is_empty / rows.n_rows)
     return problem.build(Moments(mass / mass.sum(), means, covariances))
 

@@ -18,11 +18,11 @@ _MOST_STRAYS = 6.5  # rows
 
 
 @subroutine
-def _commonest_weight(values: Vector, weights: Vector, mean: float, deviation: float) -> float:
-    """The weight of the value that wins Boyer and Moore's majority vote near the mean."""
+def _commonest_weight(values: Vector, weights: Vector, middle: float, reach: float) -> float:
+    """The weight of the value that wins Boyer and Moore's majority vote within reach."""
     leader = lead = total = 0.0
     for t in range(len(values)):
-        if math.fabs(values[t] - mean) <= deviation:
+        if math.fabs(values[t] - middle) <= reach:
             lead += weights[t] if values[t] == leader else -weights[t]
             if lead < 0:
                 leader, lead = values[t], -lead
@@ -35,7 +35,7 @@ def _commonest_weight(values: Vector, weights: Vector, mean: float, deviation: f
 def has_spike(fit: Fit, state: State, shrunk: State) -> bool:
     """Whether some component is a spike. `shrunk` is the state after shrinkage.
 
-    A spike has most of its rows on one value, or has only a few rows that cannot span its
+    A spike has many of its rows on one value, or has only a few rows that cannot span its
     covariance, or stays collapsed after shrinkage.
     """
     table, columns, (count, height, n_features) = fit.table, fit.columns, state.covariances.shape
@@ -55,9 +55,11 @@ def has_spike(fit: Fit, state: State, shrunk: State) -> bool:
                 & (count > 1)
                 & (fit.counts[c] > _FEWEST_ROWS)
             ):
-                values = head(table.columns[j], table.n_rows)
-                weight = _commonest_weight(values, table.weights, state.means[c, j], deviation)
-                is_on_one = 2 * weight > state.mass[c] * table.n_rows
+                values, mean = head(table.columns[j], table.n_rows), state.means[c, j]
+                least = state.mass[c] * table.n_rows / (2 if is_narrow else 4)
+                for side in range(-1, 2, 2):  # such a value lies within two deviations
+                    middle = mean + side * deviation
+                    is_on_one |= _commonest_weight(values, table.weights, middle, deviation) > least
             fit.collapses.on_one_value[c, j] = is_on_one
     return find_collapses(
         fit.rule, columns, shrunk, fit.n_observations, fit.rows_needed, fit.collapses
