@@ -66,6 +66,20 @@ def _attempts(count: int, n_features: int, n_init: int, seed: int) -> list[Array
         return [_uniforms(count, n_features, rng) for _ in range(n_init)]
 
 
+def _without_repeats(source: ArraySource) -> ArraySource:
+    """A single rounded column as its distinct values, weighted by their counts."""
+    if source.n_features > 1 or source.n_rows <= _FEW_ROWS or source.has_weights:
+        return source
+    values = np.sort(source.X[:, 0])
+    (ends,) = (values[1:] != values[:-1]).nonzero()
+    if 2 * len(ends) > len(values):  # weights make each row a little dearer
+        return source
+    ends = np.concatenate([[-1], ends, [len(values) - 1]])
+    distinct = ArraySource(values[ends[1:], None], ends[1:] - ends[:-1] + 0.0, source.n_jobs)
+    distinct.n_observations = source.n_observations
+    return distinct
+
+
 class InMemoryFit:
     """The struct of a compiled fit, with its kernels bound to its own copy of the rows."""
 
@@ -154,10 +168,10 @@ class WholeFit:
 
     def _loaded(self) -> InMemoryFit:
         """The calling thread's struct, with the rows in it."""
-        source, kind = self.source, self.kind
+        source, kind = _without_repeats(self.source), self.kind
         own = _reused_fit(kind, _sizes(source, kind, self.count), source.has_weights, True)
         own.load_rows(source)
-        own.set_effort(source, source.n_rows, is_strict=False)
+        own.set_effort(self.source, self.source.n_rows, is_strict=False)
         return own
 
     def _run(
@@ -223,12 +237,13 @@ class HostedSearch:
         is_bound = not source.has_gaps and is_small_fit(
             source.n_rows, kind, (count, source.n_features)
         )
+        self.source, source = source, _without_repeats(in_memory(source))
         own = self.own = InMemoryFit(
             kind, _sizes(source, kind, count), source.has_weights, is_bound
         )
-        own.load_rows(in_memory(source))
+        own.load_rows(source)
         own.load_rule(problem)
-        rows = copy.copy(in_memory(source))
+        rows = copy.copy(source)
         if len(own.order):
             rows.X = read_only(rows.X[own.order])
             rows.row_numbers = rows.whole().numbers_at(own.order)
@@ -262,7 +277,7 @@ class HostedSearch:
 
     def best(self, n_in_all: int, *, is_strict: bool) -> tuple[Mixture, bool]:
         """The best mixture, and whether it is sound. If all trials fail, raise their error."""
-        source, fit, host = self.problem.source, self.fit, self._serve
+        source, fit, host = self.source, self.fit, self._serve
         fit.host = id(host)
         self.own.set_effort(source, n_in_all, is_strict=is_strict)
         search(fit, _uniforms(self.problem.n_components, source.n_features, self.rng))

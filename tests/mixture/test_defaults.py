@@ -240,6 +240,6 @@ def test_both_drivers_find_the_same_fit(seed):
     """A fill value makes one call give up for some seeds. Too many iterations rule it out."""
     X = blobs([[0, 0], [8, 8]], 500, seed)[0]
     X[3, 0] = -999
-    for rows in (X, X.round(), OVERLAPPING[:200]):
+    for rows in (X, X.round(), OVERLAPPING[:200], OVERLAPPING[:, :1].round(1)):
         whole, stepped = (fit(rows, 3, seed=seed, max_iter=most) for most in (1000, 10**6))
         assert_same_mixture(whole, parameters_of(stepped), 1e-6)

@@ -12,7 +12,14 @@ from fastmix import BayesianGaussianMixture, GaussianMixture
 from fastmix._gaussian.covariance import COVARIANCE_TYPES
 from fastmix._kernels.gaussian.moves import merge
 from fastmix._kernels.gaussian.state import State
-from tests.helpers import assert_nearly_always, blobs, variances_of, warnings_of
+from tests.helpers import (
+    assert_nearly_always,
+    assert_same_mixture,
+    blobs,
+    parameters_of,
+    variances_of,
+    warnings_of,
+)
 from tests.support import ROOT
 
 
@@ -76,6 +83,15 @@ def test_small_clusters_in_a_small_table(kind):
         return np.allclose(np.sort(weights) * sum(sizes), sizes, rtol=0.1)
 
     assert_nearly_always(holds)
+
+
+def test_a_column_of_repeated_values_reaches_a_fixed_point_of_em():
+    X = blobs([[0], [5]], [3000, 1000])[0].round(1)
+    model = GaussianMixture(2, random_state=0).fit(X)
+    resp, scores = naive.responsibilities(X, *parameters_of(model), "full")
+    mass, means, covariances = naive.weighted_moments(X, resp, "full")
+    assert_same_mixture(model, (mass / len(X), means, covariances), 1e-4)
+    assert_allclose(model.lower_bound_, scores.mean())
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])
