@@ -24,8 +24,6 @@ EDITS = {
     "The start in invariant coordinates": (STARTS, "(metric == INVARIANT)", "False"),
     "The start scaled by separation": (STARTS, "(metric == SEPARATING)", "False"),
     "All moves": (SEARCH, "(n_failures < fit.patience)", "False"),
-    "Moves that seed": (STARTS, "(number % 2 == 1)", "False"),
-    "Moves that split": (STARTS, "(number % 2 == 1)", "True"),
     "Splitting the widest first": (STARTS, "is_first & (rule.is_shared == 0)", "False"),
     "Seeding at the worst row": (STARTS, "(number == fit.patience - 1)", "False"),
     "Merges other than the cheapest": (STARTS, "_RETRY_FACTOR = 3.0", "_RETRY_FACTOR = 1.0"),

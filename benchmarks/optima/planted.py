@@ -48,6 +48,14 @@ def blobs(shape: tuple[int, int, int], n_cells: int, seed: int) -> bool:
     return adjusted_rand_score(labels[n_cells:], found[n_cells:]) > 0.95
 
 
+def cigars(seed: int) -> bool:
+    """Two long, parallel clusters, turned at random among six columns."""
+    rng, labels = np.random.default_rng(seed), np.arange(5000) % 2
+    X = rng.normal(size=(5000, 6)) * [0.3, 20, 20, 20, 1, 1] + np.outer(labels, 3 * np.eye(6)[0])
+    X = X @ np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    return adjusted_rand_score(labels, GaussianMixture(2, random_state=seed).fit_predict(X)) > 0.95
+
+
 def rare_flag(seed: int) -> bool:
     """Two clusters 5 deviations apart, beside a flag that is set in 1% of the rows."""
     rng, labels = np.random.default_rng(seed), np.arange(2000) % 2
@@ -69,6 +77,7 @@ CASES: dict[str, tuple[Callable[[int], bool], int]] = {
     "small clusters": (partial(small_clusters, [5000, 3000, 30, 12], "full"), 100),
     "small clusters, tied": (partial(small_clusters, [5000, 3000, 30, 12], "tied"), 100),
     "small clusters, 100,000 rows": (partial(small_clusters, [60000, 40000, 60, 25], "full"), 40),
+    "cigars": (cigars, 40),
     "one fill value": (partial(fill_values, 1), 100),
     "40 fill values": (partial(fill_values, 40), 100),
     "blobs, 300 x 20": (partial(blobs, (300, 20, 5), 0), 40),

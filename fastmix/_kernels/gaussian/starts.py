@@ -100,8 +100,8 @@ def start_from_move(fit: Fit, number: int, quantile: float) -> bool:
     """Make a start near the best mixture current. False if it is not positive definite.
 
     `number` counts the moves from that mixture. Each frees a component by the cheapest merge. The
-    first splits the widest other one. Then they take turns to seed it at the row at `quantile`,
-    and to split that row's component. The last seeds it at the row that is fitted worst.
+    first splits the widest other one. Later ones split the component of the row at `quantile`.
+    The last seeds the freed component at the row that is fitted worst.
     """
     rule, best, state, row = fit.rule, fit.best, fit.run.current, fit.table.row
     count, losses, cheapest = len(best.mass), fit.merge_losses[0].flat, 0
@@ -125,7 +125,7 @@ def start_from_move(fit: Fit, number: int, quantile: float) -> bool:
             score += best.log_weights[c] - squared_mahalanobis(rule, factor, row, best.means[c]) / 2
         if score > highest:
             host, highest = kept if c == freed else c, score
-    if is_last | (number % 2 == 1):
+    if is_last:
         # In many dimensions, a much narrower component would keep only its own row.
         seed(state, host, freed, row, _SEED_SHARE, 1 - _SEED_NARROWING / math.sqrt(len(row)))
     else:
