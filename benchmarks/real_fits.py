@@ -23,8 +23,8 @@ from benchmarks.timing import elapsed
 
 ROUNDS = 3
 RIVALS = {
-    "`GaussianMixture(3)`": (fastmix.GaussianMixture, mixture.GaussianMixture),
-    "`KMeans(3)`": (fastmix.KMeans, cluster.KMeans),
+    "GaussianMixture": (fastmix.GaussianMixture, mixture.GaussianMixture),
+    "KMeans": (fastmix.KMeans, cluster.KMeans),
 }
 SEARCHED_EVERY, SEARCH_ROUNDS, SEARCH_THREADS = 8, 2, 2
 MANY_SHAPE, MANY_THREADS = (2000, 200, 2), 2
@@ -49,13 +49,15 @@ def summary(case: str, threads: str, peer: str, times: list[np.ndarray]) -> dict
     }
 
 
-def single_fits(name: str, tables: list[np.ndarray], n_threads: int | None) -> dict[str, str]:
+def single_fits(
+    name: str, k: int, tables: list[np.ndarray], n_threads: int | None
+) -> dict[str, str]:
     def timers(X: np.ndarray) -> list[Timer]:
-        return [partial(elapsed, partial(each(3, random_state=0).fit, X)) for each in RIVALS[name]]
+        return [partial(elapsed, partial(each(k, random_state=0).fit, X)) for each in RIVALS[name]]
 
     with threadpool_limits(n_threads):
         times = [best_times(*timers(X)) for X in tables]
-    return summary(name, str(n_threads or "default"), "scikit-learn", times)
+    return summary(f"`{name}({k})`", str(n_threads or "default"), "scikit-learn", times)
 
 
 def many_fits(name: str, tables: list[np.ndarray]) -> dict[str, str]:
@@ -111,7 +113,8 @@ def main() -> None:
     restart_fairly()
     warnings.simplefilter("ignore")
     tables = list(real_tables(args.every))
-    rows = [single_fits(name, tables, n_threads) for name in RIVALS for n_threads in (1, None)]
+    rows = [single_fits(name, 3, tables, n_threads) for name in RIVALS for n_threads in (1, None)]
+    rows.insert(2, single_fits("GaussianMixture", 6, tables, 1))
     rows.append(many_fits("{:,} tables of {} x {}".format(*MANY_SHAPE), two_clusters()))
     rows.append(many_fits("the real tables", tables))
     if args.rscript:

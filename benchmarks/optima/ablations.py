@@ -20,7 +20,7 @@ EFFORT, SHRINKAGE = "mixture/_effort.py", "_kernels/gaussian/shrinkage.py"
 SPIKES = "_kernels/gaussian/spikes.py"
 # The file, its text, and what takes the text's place.
 EDITS = {
-    "nothing": (SEARCH, "", ""),
+    "*Nothing*": (SEARCH, "", ""),
     "The start in invariant coordinates": (STARTS, "(metric == INVARIANT)", "False"),
     "The start scaled by separation": (STARTS, "(metric == SEPARATING)", "False"),
     "All moves": (SEARCH, "(n_failures < fit.patience)", "False"),

@@ -70,7 +70,7 @@ def _best_start(
 
 
 def automatic_starts(problem: Problem, rng: np.random.RandomState) -> Iterator[Mixture]:
-    """The best start. If it was sound, another follows in case it collapses on the way."""
+    """The best start. If it is sound, a second sound one may follow in case its run collapses."""
     # The best variational bound can merge clusters that are far apart, if their rows are few.
     coarse = problem.replace(prior=None) if problem.floor.own_share else problem
     if problem.floor.rounding is not None:
@@ -81,4 +81,6 @@ def automatic_starts(problem: Problem, rng: np.random.RandomState) -> Iterator[M
     start, is_sound = _best_start(coarse, rng, is_strict=False)
     yield problem.build(start.moments)
     if is_sound and problem.n_components > 1:
-        yield problem.build(_best_start(coarse, rng, is_strict=True)[0].moments)
+        second, is_second_sound = _best_start(coarse, rng, is_strict=True)
+        if is_second_sound:
+            yield problem.build(second.moments)

@@ -108,6 +108,7 @@ class Mixture:
         return Mixture(self.kind, self.state.copy())
 
     def evaluated(self, block: RowBlock, n_jobs: int | None, **wanted: bool) -> Any:
+        """The wanted results for each of the block's rows: see `evaluate`."""
         settings = {"row_numbers": block.row_numbers, "allows_nan": block.allows_nan}
         return evaluate(block.X, self.gaussians, self.log_weights, n_jobs, **wanted, **settings)
 
@@ -141,8 +142,8 @@ class Run(NamedTuple):
     mixture: Mixture
     bounds: list[float]  # one for each pass over the rows
     converged: bool
-    # Compiled code may already have ruled out collapses and thin covariances, and
-    # starved components and outliers.
+    # Compiled code may already have ruled out collapses and thin covariances, and starved
+    # components and outliers.
     may_have_collapsed: bool = True
     may_have_findings: bool = True
     shrinkage: Shrinkage | None = None  # if the mixture was shrunk after the last pass
@@ -388,9 +389,8 @@ class Problem:
 
 
 def _unweighted_counts(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
-    return mixture.evaluated(block, n_jobs, by_component=True, scores=True).by_component.sum(
-        axis=0, dtype=np.float64
-    )
+    resp = mixture.evaluated(block, n_jobs, by_component=True, scores=True).by_component
+    return resp.sum(axis=0, dtype=np.float64)
 
 
 def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) -> float:

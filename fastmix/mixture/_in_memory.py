@@ -234,9 +234,7 @@ class HostedSearch:
 
     def __init__(self, problem: Problem, rng: np.random.RandomState) -> None:
         source, kind, count = problem.source, problem.kind, problem.n_components
-        is_bound = not source.has_gaps and is_small_fit(
-            source.n_rows, kind, (count, source.n_features)
-        )
+        is_bound = is_small_fit(source.n_rows, kind, (count, source.n_features))
         self.source, source = source, _without_repeats(in_memory(source))
         own = self.own = InMemoryFit(
             kind, _sizes(source, kind, count), source.has_weights, is_bound
