@@ -61,6 +61,13 @@ def test_far_clusters_of_few_rows_are_not_merged(estimator, shape, count):
     assert_nearly_always(holds)
 
 
+def test_a_spare_bayesian_component_on_one_row_is_no_spike():
+    for seed in range(20):
+        X = make_blobs(300, 10, centers=5, random_state=seed)[0]
+        messages = warnings_of(BayesianGaussianMixture(n_components=10, random_state=seed), X)
+        assert "one value" not in " ".join(messages)
+
+
 @pytest.mark.parametrize(("shape", "n_cells"), [((200, 4), 1), ((10_000, 4), 1), ((500, 8), 3)])
 def test_fill_values_cost_no_cluster(shape, n_cells):
     def holds(seed):

@@ -64,7 +64,8 @@ def find_collapses(
         n_rows = mass[c] * n_observations if count == len(mass) else n_observations - len(mass) + 1
         # In about how many directions the width is the floor's, and the whole table's is not.
         n_floored = n_flat = heaviest = 0.0
-        is_tied = False
+        # A prior gives one row a width, and is how a spare component fades.
+        is_tied, can_be_tied = False, (rule.is_variational == 0) | (n_rows > _FEWEST_TIED)
         for j in range(n_features):
             variance = state.covariances[own, j if height > 1 else 0, j]
             precision = state.precision_diagonals[own, j]
@@ -88,7 +89,7 @@ def find_collapses(
                 if is_automatic
                 else is_narrow & (variance <= _NARROW * square)
             )
-            found.on_one_value[c, j] = is_narrow & columns.has_many_values[j]
+            found.on_one_value[c, j] = is_narrow & columns.has_many_values[j] & can_be_tied
             is_tied |= found.on_one_value[c, j]
         has_rows = not mass[c] < rule.starved_mass
         # Rows that could have had a width there are on one value, however few they are.
