@@ -34,6 +34,8 @@ class CovarianceType(NamedTuple):
     """How covariances are stored, and how they are constrained."""
 
     name: str
+    # Whether the volumes, shapes and axes are Equal, Variable or the Identity's.
+    letters: str
     has_matrices: bool  # the storage: else only diagonals
     is_shared: bool = False  # a constraint: one covariance for all components
     is_isotropic: bool = False  # a constraint: one variance for all features
@@ -43,16 +45,42 @@ class CovarianceType(NamedTuple):
         """Whether densities are linear in few enough terms of a row."""
         return self.is_shared or not self.has_matrices
 
-    def sizes(self, n_components: int, n_features: int, has_gaps: bool = False) -> Sizes:
-        return Sizes(n_components, n_features, self.has_matrices, self.is_shared, has_gaps)
+    @property
+    def is_constrained(self) -> bool:
+        """Whether covariances that are stored apart have something in common."""
+        return "E" in self.letters and not self.is_shared
+
+    @property
+    def storage(self) -> "CovarianceType":
+        """The type of scikit-learn's that has the same shapes."""
+        return next(kind for kind in COVARIANCE_TYPES.values() if kind[2:] == self[2:])
+
+    def own_rank(self, n_features: int) -> int:
+        """In how many directions a component's own rows must vary to give it a covariance."""
+        return (
+            n_features
+            if self.has_matrices and "V" in self.letters[1:]
+            else int("V" in self.letters)
+        )
+
+    def sizes(
+        self, n_components: int, n_features: int, has_gaps: bool = False, span: int = 0
+    ) -> Sizes:
+        plain = Sizes(n_components, n_features, self.has_matrices, self.is_shared, has_gaps, span)
+        if not self.is_constrained:
+            return plain
+        n_axis_sets = {"I": 0, "E": 1, "V": n_components}[self.letters[2]]
+        return plain._replace(n_constrained=n_components, n_axis_sets=n_axis_sets)
 
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
         each = (n_features,) * (2 if self.has_matrices else 0 if self.is_isotropic else 1)
         return each if self.is_shared else (n_components, *each)
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
-        each = n_features * (n_features + 1) // 2 if self.has_matrices else n_features
-        return (1 if self.is_shared else n_components) * (1 if self.is_isotropic else each)
+        copies, (volume, shape, axes) = {"I": 0, "E": 1, "V": n_components}, self.letters
+        return (
+            copies[volume] + (n_features - 1) * (2 * copies[shape] + copies[axes] * n_features) // 2
+        )
 
     def n_terms(self, n_features: int) -> int:
         """The terms of an expanded row: its features, 1, and their squares or one sum of them."""
@@ -140,13 +168,30 @@ class CovarianceType(NamedTuple):
         return self.constrained(left * vectors[:, None, :]) * self.shares(weights, mass)
 
 
-FULL = CovarianceType("full", has_matrices=True)
-TIED = CovarianceType("tied", has_matrices=True, is_shared=True)
-DIAGONAL = CovarianceType("diag", has_matrices=False)
-SPHERICAL = CovarianceType("spherical", has_matrices=False, is_isotropic=True)
+def _family(letters: str, name: str = "") -> CovarianceType:
+    return CovarianceType(
+        name or letters, letters, letters[2] != "I", letters == "EEE", letters[1] == "I"
+    )
+
+
+FULL, TIED = _family("VVV", "full"), _family("EEE", "tied")
+DIAGONAL, SPHERICAL = _family("VVI", "diag"), _family("VII", "spherical")
 COVARIANCE_TYPES = {kind.name: kind for kind in (FULL, TIED, DIAGONAL, SPHERICAL)}
+# All of Celeux and Govaert's (1995), by the names that results give them.
+FAMILIES = COVARIANCE_TYPES | {
+    name: _family(name)
+    for name in ("EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV")
+}
+FAMILY_NAMES = FAMILIES | {kind.letters: kind for kind in COVARIANCE_TYPES.values()}
 
 
 def covariance_type(name: str) -> CovarianceType:
+    """One of scikit-learn's four."""
     check_option(name, "covariance_type", COVARIANCE_TYPES)
     return COVARIANCE_TYPES[name]
+
+
+def family(name: str) -> CovarianceType:
+    """One of the 14, by scikit-learn's name or by its letters."""
+    check_option(name, "covariance_type", FAMILY_NAMES)
+    return FAMILY_NAMES[name]

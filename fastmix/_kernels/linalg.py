@@ -14,6 +14,7 @@ from fastmix._engine.view import Matrix, Vector
 NEITHER, FIRST, SECOND = range(3)  # which factor of a product is transposed
 WIDE = 32  # a product with more rows, columns and terms than this goes to BLAS
 _WIDE_FOR_JACOBI, _MOST_SWEEPS = 16, 40
+_FEW = 4  # lanes, for what is left of a row
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -86,7 +87,12 @@ def multiply(a: Matrix, b: Matrix, transposed: int, out: Matrix) -> None:
                 for t in range(depth):
                     sums = fma(load(b, (t, j), 1, width), factors[i * down + t * across], sums)
                 store(out, (i, j), sums)
-            for j in range(n_columns & -width, n_columns):
+            for j in range(n_columns & -width, n_columns & -_FEW, _FEW):
+                few = fill(out, 0.0, 1, _FEW)
+                for t in range(depth):
+                    few = fma(load(b, (t, j), 1, _FEW), factors[i * down + t * across], few)
+                store(out, (i, j), few)
+            for j in range(n_columns & -width | n_columns & -_FEW, n_columns):
                 value = 0.0
                 for t in range(depth):
                     value += b[t, j] * factors[i * down + t * across]

@@ -79,8 +79,8 @@ def automatic_starts(problem: Problem, rng: np.random.RandomState) -> Iterator[M
             floor=Floor.automatic(problem.profile, problem.kind, 1, gives_way=False)
         )
     start, is_sound = _best_start(coarse, rng, is_strict=False)
-    yield problem.build(start.moments)
+    yield problem.build(start.moments, start)
     if is_sound and problem.n_components > 1:
         second, is_second_sound = _best_start(coarse, rng, is_strict=True)
         if is_second_sound:
-            yield problem.build(second.moments)
+            yield problem.build(second.moments, second)

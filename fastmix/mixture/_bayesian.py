@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastmix._data.checks import as_parameter, check_option, is_auto
 from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import CovarianceType, covariance_type
 from fastmix._gaussian.estimation import moments_under
 from fastmix._gaussian.parameters import Gaussians, checked_factors
 from fastmix._kernels.gaussian.columns import Columns
@@ -134,6 +135,9 @@ covariance_prior_
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
+
+    def _kind(self) -> CovarianceType:
+        return covariance_type(self.covariance_type)
 
     def _prior_spread(self, problem: Problem) -> tuple[Array, Array, float]:
         """The prior mean, covariance and default mean precision, as given or from the data."""

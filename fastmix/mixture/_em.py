@@ -47,6 +47,7 @@ from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
 from fastmix._kernels.gaussian.state import MOST_BOUNDS, Pass, Prior, Rule, State
+from fastmix._kernels.gaussian.volumes import EXACT, ROUGH
 from fastmix.mixture._floors import Floor
 
 # A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains grew tenfold as
@@ -364,6 +365,7 @@ class Problem:
     def _drive(self, run: state.Run, start: Mixture, max_iter: int, advance: Advance) -> Run:
         run.current.assign(start.state)
         rule, rows, plan = self.rule, self._in_memory(), None
+        rule.constraint.tolerance = ROUGH if run.is_accelerated else EXACT
         bounds: list[float] = []
         while len(bounds) < max_iter and not run.is_converged:
             run.most_bounds = min(MOST_BOUNDS, max_iter - len(bounds))
@@ -408,7 +410,12 @@ def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) ->
 def write_plain_rule(rule: Rule, kind: CovarianceType, source: RowSource) -> None:
     """Fill a rule for maximum likelihood, but for its floor."""
     rule.n_rows, rule.n_jobs, rule.is_variational = source.n_rows, source.n_jobs or 0, False
-    _, rule.has_matrices, rule.is_shared, rule.is_isotropic = kind
+    _, letters, rule.has_matrices, rule.is_shared, rule.is_isotropic = kind
+    rule.own_rank = kind.own_rank(source.n_features)
+    if kind.is_constrained:
+        constraint = rule.constraint
+        constraint.shares_volume, constraint.shares_shape = letters[0] == "E", letters[1] != "V"
+        constraint.tolerance = ROUGH
     rule.starved_mass = _STARVED / source.n_rows
 
 

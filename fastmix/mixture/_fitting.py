@@ -21,7 +21,7 @@ from fastmix._data.progress import Advance, progress
 from fastmix._data.randomness import RandomNumbers, as_seed
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import COVARIANCE_TYPES, NotPositiveDefiniteError
+from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.parameters import with_matching_covariances
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.gaussian.columns import Columns
@@ -96,7 +96,7 @@ class EMEstimator(MixtureModel, ABC):
                 check_non_negative(value, f'{name}, unless "auto",', finite=name != "tol")
         check_option(self.init_params, "init_params", ("auto", *STARTS))
         check_flag(self.warm_start, "warm_start")
-        check_option(self.covariance_type, "covariance_type", COVARIANCE_TYPES)
+        self._kind()
         check_option(self.missing, "missing", MISSING_OPTIONS)
 
     def _problem(self, source: RowSource, columns: Columns | None = None) -> Problem:

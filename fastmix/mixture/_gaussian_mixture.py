@@ -15,7 +15,7 @@ from fastmix._data.checks import as_parameter, is_auto
 from fastmix._data.estimator import atomic
 from fastmix._data.tables import in_memory_together
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import NotPositiveDefiniteError, covariance_type
+from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.parameters import as_means, as_mixing_weights, from_covariances
 from fastmix.mixture import _distribution
 from fastmix.mixture._diagnosis import DegenerateFitWarning, explained, too_little_weight
@@ -253,7 +253,7 @@ class GaussianMixture(EMEstimator):
         sizes = {
             "weights": count - 1,
             "means": count * n_features,
-            "covariances": covariance_type(self.covariance_type).n_parameters(count, n_features),
+            "covariances": self._kind().n_parameters(count, n_features),
         }
         return sum(size for name, size in sizes.items() if name not in fixed_names(self.fixed))
 
@@ -301,11 +301,12 @@ class GaussianMixture(EMEstimator):
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.mixture.GaussianMixture`. Its defaults take the place of "auto"."""
-        return _convert(self, sklearn.mixture.GaussianMixture)
+        model = self._snapshot(covariance_type=self._kind().storage.name)
+        return _convert(model, sklearn.mixture.GaussianMixture)
 
     def _over_columns(self, parameters: Parameters, columns: Array) -> Self:
         settings = {name: getattr(self, name) for name in ("random_state", "missing", "n_jobs")}
-        model = self.from_parameters(*parameters, self.covariance_type, **settings)
+        model = self.from_parameters(*parameters, self._kind().storage.name, **settings)
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[columns]
         return model

@@ -125,8 +125,7 @@ class InMemoryFit:
 
 
 def _sizes(source: RowSource, kind: CovarianceType, count: int) -> Sizes:
-    span = room_for(source.n_rows)
-    return Sizes(count, source.n_features, kind.has_matrices, kind.is_shared, False, span)
+    return kind.sizes(count, source.n_features, span=room_for(source.n_rows))
 
 
 _reused_fit = reused(InMemoryFit)

@@ -16,7 +16,7 @@ from fastmix._data.randomness import as_random_state
 from fastmix._data.reductions import any_of, least
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import CovarianceType, covariance_type
+from fastmix._gaussian.covariance import CovarianceType, family
 from fastmix._gaussian.evaluation import evaluate, impute
 from fastmix._gaussian.parameters import (
     Gaussians,
@@ -124,7 +124,7 @@ class MixtureModel(DensityMixin, Estimator):
     precisions_cholesky_: Array
 
     def _kind(self) -> CovarianceType:
-        return covariance_type(self.covariance_type)
+        return family(self.covariance_type)
 
     def _read_means(self) -> Array:
         self._check_fitted("means_")

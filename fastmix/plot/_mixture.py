@@ -11,7 +11,7 @@ from sklearn.utils import get_tags
 from fastmix._data.checks import check_finite
 from fastmix._data.tables import as_table
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import covariance_type
+from fastmix._gaussian.covariance import family
 from fastmix.plot import _style, _table
 from fastmix.plot._models import fitted_mixture
 
@@ -93,7 +93,7 @@ def _predict(model: Any, sample: Any, rows: Array) -> Array:
 
 def _marginal_covariances(model: Any, columns: list[int]) -> Array:
     """A matrix for each component. Wide diagonal models are never expanded to full ones."""
-    kind, shape = covariance_type(model.covariance_type), np.shape(model.means_)
+    kind, shape = family(model.covariance_type), np.shape(model.means_)
     covariances = np.asarray(model.covariances_)
     if kind.has_matrices:
         chosen = covariances[..., columns, :][..., columns]

@@ -84,6 +84,12 @@ def find_collapses(
             is_narrow = state.row_covariances[own, j if height > 1 else 0, j] <= (
                 least if rule.is_isotropic else points[j]
             )
+            # A few rows on one value are no spike if they take a width from the others.
+            is_narrow &= (
+                (rule.constraint.shares_shape == 0)
+                | (n_rows >= WELL_FILLED)
+                | (variance <= 2 * points[j])
+            )
             is_narrow = (
                 is_narrow | found.on_one_value[c, j]
                 if is_automatic

@@ -36,12 +36,14 @@ def _squared_length(rule: Rule, start: State, end: State) -> float:
     The step gains at most about this per row. Unlike a difference of likelihoods it needs no pass.
     """
     change, length, stretch = rule.matrices[0], 0.0, 0.0
+    # A constrained M-step can still be on its way when the moments have come to rest.
+    is_constrained = len(rule.constraint.volumes) > 0
+    before = start.covariances if is_constrained else start.row_covariances
+    after = end.covariances if is_constrained else end.row_covariances
     for c in range(len(end.mass)):
         own = c if c < len(end.factors) else 0
         if own == c:
-            combine(
-                change.flat, 1.0, end.row_covariances[c].flat, -1.0, start.row_covariances[c].flat
-            )
+            combine(change.flat, 1.0, after[c].flat, -1.0, before[c].flat)
             whiten_covariance(rule, end.factors[c], change)
             noise = 0.0  # thin directions magnify it
             for j in range(change.shape[1]):
@@ -145,7 +147,7 @@ def fit_partition(rule: Rule, rows: Pass, references: Matrix, end: State) -> boo
         for j in range(references.shape[1]):
             rows.model.means[c, j] = references[c, j]
     _e_step(rows, references, end)
-    rows.partition[0] = -1
+    rows.partition[0], end.has_axes = -1, False
     return m_step(rule, end, end) == SUCCESS and _is_accurate(references, end)
 
 

@@ -7,10 +7,12 @@ import numpy as np
 from fastmix._engine.jit import inline
 from fastmix._engine.routine import routine, subroutine
 from fastmix._engine.view import Matrix, as_matrix
+from fastmix._kernels.gaussian.axes import constrain_matrices
 from fastmix._kernels.gaussian.cholesky import SUCCESS, factorise
 from fastmix._kernels.gaussian.fisher import add_outer_difference
 from fastmix._kernels.gaussian.state import Rule, State
 from fastmix._kernels.gaussian.variational import apply_prior
+from fastmix._kernels.gaussian.volumes import fit_variances
 from fastmix._kernels.linalg import FIRST, NEITHER, SECOND, combine, copy, dot, eigh, multiply
 
 # Keeps a starved component's weight positive, as in scikit-learn.
@@ -55,6 +57,30 @@ def _widen(rule: Rule, covariance: Matrix, factor: Matrix) -> bool:
     multiply(rows, rows, FIRST, scratch[1])
     combine(covariance.flat, 1.0, covariance.flat, 1.0, scratch[1].flat)
     return count > 0
+
+
+@subroutine
+def _constrain(rule: Rule, state: State, previous: State) -> int:
+    """Impose what the covariances share, within the floor's limit, and factorise them."""
+    constraint, covariances = rule.constraint, state.covariances
+    count, height, n_features = covariances.shape
+    for c in range(count):
+        trace = mean = 0.0
+        if state.mass[c] < rule.starved_mass:
+            copy(covariances[c].flat, previous.covariances[c].flat)
+        for j in range(n_features):
+            trace += previous.covariances[c, j % height, j]
+            mean += covariances[c, j % height, j] / n_features
+        constraint.volumes[c] = trace
+        for j in range(n_features if height == 1 else 0):
+            constraint.scatter[c, j] = mean if rule.is_isotropic else covariances[c, 0, j]
+            constraint.limits[c, j] = rule.floor.rounding[j]
+    if height > 1:
+        constrain_matrices(rule, state, previous)
+    else:
+        fit_variances(constraint, state.mass)
+        copy(covariances.flat, constraint.variances.flat)
+    return _factorise(rule, state)
 
 
 @inline
@@ -125,10 +151,14 @@ def m_step(rule: Rule, state: State, previous: State) -> int:
             state.weights[c], state.log_weights[c] = weight, math.log(weight)
     for c in range(count if rule.fixes_covariances else 0):
         _copy_covariance(state, rule.fixed, c)
-    status = SUCCESS if rule.fixes_covariances else _limit_and_factorise(rule, state)
+    status, is_free = SUCCESS, (rule.fixes_covariances == 0) & (len(rule.constraint.volumes) == 0)
+    if is_free:
+        status = _limit_and_factorise(rule, state)
+    elif not rule.fixes_covariances:
+        status = _constrain(rule, state, previous)
     for c in range(len(mass)):
         if mass[c] < rule.starved_mass:
             copy(state.means[c], previous.means[c])
-            if count == len(mass) and not rule.fixes_covariances:
+            if (count == len(mass)) & is_free:
                 _copy_covariance(state, previous, c)
     return status

@@ -40,19 +40,22 @@ def has_spike(fit: Fit, state: State, shrunk: State) -> bool:
     """
     table, columns, (count, height, n_features) = fit.table, fit.columns, state.covariances.shape
     points = table.row
+    has_own_shape = (fit.rule.is_isotropic | fit.rule.constraint.shares_shape) == 0
     point_variances(columns, points)
     for c in range(len(state.mass)):
-        is_stray = (fit.counts[c] < height + 0.5) & (fit.counts[c] < _MOST_STRAYS) & (count > 1)
+        is_stray = (
+            (fit.counts[c] < fit.rule.own_rank + 0.5) & (fit.counts[c] < _MOST_STRAYS) & (count > 1)
+        )
         for j in range(n_features):
             variance = state.row_covariances[c % count, j % height, j]
             deviation = math.sqrt(math.fabs(variance))
-            is_on_one = is_stray | ((variance <= points[j]) & (fit.rule.is_isotropic == 0))
+            is_on_one = is_stray | ((variance <= points[j]) & has_own_shape)
             is_narrow = _FEWEST_STEPS * columns.steps[j] < deviation < _NARROW * columns.scales[j]
             is_stretched = deviation > columns.scales[j]  # as by a fill value
             if (
                 (is_narrow | is_stretched)
                 & (not is_on_one)
-                & (count > 1)
+                & (fit.rule.own_rank > 0)
                 & (fit.counts[c] > _FEWEST_ROWS)
             ):
                 values, mean = head(table.columns[j], table.n_rows), state.means[c, j]

@@ -1,7 +1,8 @@
 """The structs that EM works on.
 
 A covariance's *storage* is a matrix, or one row for its diagonal. Its *constraint* is separate:
-one covariance may be shared by all components, and a diagonal may be isotropic.
+one covariance may be shared by all components, a diagonal may be isotropic, and covariances that
+are stored apart may share a volume, a shape or their axes.
 """
 
 from typing import NamedTuple
@@ -32,6 +33,9 @@ class Sizes(NamedTuple):
     is_shared: bool
     has_gaps: bool = False  # which only a `Model` depends on
     span: int = 0  # room for rows
+    n_constrained: int = 0  # covariances that are stored apart, but share something
+    n_axis_sets: int = 0  # of those, if they are matrices
+    has_noise: bool = False
 
     @property
     def n_covariances(self) -> int:
@@ -44,6 +48,10 @@ class Sizes(NamedTuple):
     @property
     def width(self) -> int:
         return padded_features(self.n_features)
+
+    @property
+    def axis_width(self) -> int:
+        return self.width if self.n_axis_sets else 0
 
     @property
     def n_packed(self) -> int:
@@ -98,6 +106,9 @@ class State(Struct):
     precision_diagonals = Table("n_covariances", _D)
     posterior = Nested(Posterior)
 
+    has_axes = number(bool)
+    axes = Table("n_axis_sets", _D, "axis_width")  # the covariances' eigenvectors, as rows
+
 
 class Prior(Struct):
     """The priors of a variational fit."""
@@ -122,6 +133,27 @@ class Limits(Struct):
     root = Table(*_COVARIANCE)  # its first `n_rounded` rows are R^T, for the limit R R^T
 
 
+class Constraint(Struct):
+    """What covariances that are stored apart share, and scratch memory for imposing that."""
+
+    shares_volume = number(bool)
+    shares_shape = number(bool)
+    tolerance = number(float)  # the gain per row at which an iterative M-step stops
+
+    # Along each component's axes:
+    scatter = Table("n_constrained", _D)
+    limits = Table("n_constrained", _D)
+    variances = Table("n_constrained", _D)
+
+    volumes = Table("n_constrained")  # in any unit
+    crosses = Table("n_constrained")  # the scatter's covariance between two axes
+    images = Table("n_constrained", _D, "axis_width")  # each axis times the scatter matrix
+    limit_images = Table("n_axis_sets", _D, "axis_width")
+    limit = Table("axis_width", "axis_width")
+    padded = Table("axis_width", "axis_width")
+    product = Table("axis_width", "axis_width")
+
+
 class Rule(Struct):
     """How the M-step turns moments into a mixture. Its scratch memory ties it to one thread."""
 
@@ -132,6 +164,8 @@ class Rule(Struct):
     has_matrices = number(bool)
     is_shared = number(bool)
     is_isotropic = number(bool)
+    constraint = Nested(Constraint)
+    own_rank = number(int)  # see `CovarianceType.own_rank`
 
     floor = Nested(Limits)
     other_floor = Nested(Limits)  # for starts, while they are not being sought

@@ -19,6 +19,7 @@ from fastmix._kernels.gaussian.floor import automatic_floor
 from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.search import search
 from fastmix._kernels.gaussian.spikes import has_spike
+from fastmix._kernels.gaussian.volumes import EXACT, ROUGH
 from fastmix._kernels.linalg import copy, set_all
 
 # What `fit_whole` reports. The last two may be combined.
@@ -120,6 +121,7 @@ def _fit_whole(
     rule.floor, rule.other_floor = rule.other_floor, rule.floor
     run.current, fit.best, run.is_trial = fit.best, run.current, False
     run.is_accelerated = is_accelerated
+    rule.constraint.tolerance = ROUGH if is_accelerated else EXACT
     run.tolerance = tolerance
     run.plateau_share = plateau_share
     run.most_bounds = max_iter
