@@ -95,6 +95,15 @@ def in_memory(source: RowSource) -> ArraySource:
     return whole
 
 
+def subset_of(source: ArraySource, is_kept: Array) -> ArraySource:
+    """Some of the rows as a table of their own, with the weights that they had."""
+    rows = source.whole()
+    weights = rows.weights[is_kept] * source.weight_unit if source.has_weights else None
+    part = ArraySource(rows.X[is_kept], weights, source.n_jobs, allow_nan=source.has_gaps)
+    part.row_numbers = rows.numbers_at(np.flatnonzero(is_kept))
+    return part
+
+
 def sample_of(source: RowSource, count: int, rng: np.random.RandomState) -> ArraySource:
     """About `count` random rows of a dense source, or all of them if they are few."""
     if source.n_rows <= 2 * count:

@@ -77,6 +77,12 @@ def row_by_row(method: Method) -> Method:
     return cast(Method, lazy_on_dask)
 
 
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
 class Estimator(BaseEstimator):
     n_jobs: int | None
     feature_names_in_: Array
@@ -144,6 +150,7 @@ class Estimator(BaseEstimator):
                 f"This model was saved in format {version}, and this fastmix reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade fastmix."
             )
+        self.__dict__.update(_defaults(type(self)))  # for parameters that came after the pickle
         self.__dict__.update({name: value for name, value in state.items() if name != _FORMAT_KEY})
         if "n_features_in_" in state:
             self._derive()

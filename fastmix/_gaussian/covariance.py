@@ -30,6 +30,10 @@ def ratio(part: Array, whole: Array) -> Array:
     return part / (whole if least(whole) > 0 else np.where(whole > 0, whole, 1))
 
 
+def _copies(letter: str, n_components: int) -> int:
+    return n_components if letter == "V" else int(letter == "E")
+
+
 class CovarianceType(NamedTuple):
     """How covariances are stored, and how they are constrained."""
 
@@ -53,7 +57,7 @@ class CovarianceType(NamedTuple):
     @property
     def storage(self) -> "CovarianceType":
         """The type of scikit-learn's that has the same shapes."""
-        return next(kind for kind in COVARIANCE_TYPES.values() if kind[2:] == self[2:])
+        return _BY_STORAGE[self[2:]]
 
     def own_rank(self, n_features: int) -> int:
         """In how many directions a component's own rows must vary to give it a covariance."""
@@ -64,23 +68,34 @@ class CovarianceType(NamedTuple):
         )
 
     def sizes(
-        self, n_components: int, n_features: int, has_gaps: bool = False, span: int = 0
+        self,
+        n_components: int,
+        n_features: int,
+        has_gaps: bool = False,
+        span: int = 0,
+        has_noise: bool = False,
     ) -> Sizes:
-        plain = Sizes(n_components, n_features, self.has_matrices, self.is_shared, has_gaps, span)
-        if not self.is_constrained:
-            return plain
-        n_axis_sets = {"I": 0, "E": 1, "V": n_components}[self.letters[2]]
-        return plain._replace(n_constrained=n_components, n_axis_sets=n_axis_sets)
+        n_constrained = n_components if self.is_constrained else 0
+        n_axis_sets = min(n_constrained, _copies(self.letters[2], n_components))
+        storage = self.has_matrices, self.is_shared
+        return Sizes(
+            n_components,
+            n_features,
+            *storage,
+            has_gaps,
+            span,
+            n_constrained,
+            n_axis_sets,
+            has_noise,
+        )
 
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
         each = (n_features,) * (2 if self.has_matrices else 0 if self.is_isotropic else 1)
         return each if self.is_shared else (n_components, *each)
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
-        copies, (volume, shape, axes) = {"I": 0, "E": 1, "V": n_components}, self.letters
-        return (
-            copies[volume] + (n_features - 1) * (2 * copies[shape] + copies[axes] * n_features) // 2
-        )
+        volumes, shapes, axis_sets = (_copies(letter, n_components) for letter in self.letters)
+        return volumes + (n_features - 1) * (2 * shapes + axis_sets * n_features) // 2
 
     def n_terms(self, n_features: int) -> int:
         """The terms of an expanded row: its features, 1, and their squares or one sum of them."""
@@ -177,6 +192,7 @@ def _family(letters: str, name: str = "") -> CovarianceType:
 FULL, TIED = _family("VVV", "full"), _family("EEE", "tied")
 DIAGONAL, SPHERICAL = _family("VVI", "diag"), _family("VII", "spherical")
 COVARIANCE_TYPES = {kind.name: kind for kind in (FULL, TIED, DIAGONAL, SPHERICAL)}
+_BY_STORAGE = {kind[2:]: kind for kind in COVARIANCE_TYPES.values()}
 # All of Celeux and Govaert's (1995), by the names that results give them.
 FAMILIES = COVARIANCE_TYPES | {
     name: _family(name)

@@ -41,6 +41,7 @@ _LEAST_FLOAT32_MASS = 1e-10
 class Summary(NamedTuple):
     moments: Moments
     score: float  # the weighted sum of the rows' log-likelihoods
+    noise_mass: float = 0.0
 
 
 # Takes a plan and packed reference points. The block summaries' means are relative to those.
@@ -55,10 +56,15 @@ def from_array(labels: Array) -> Labeller:
 
 
 def _prepare(
-    block: RowBlock, kind: CovarianceType, plan: Plan, references: Array, n_jobs: int | None
+    block: RowBlock,
+    kind: CovarianceType,
+    plan: Plan,
+    references: Array,
+    n_jobs: int | None,
+    noise: Array = passes.NO_NOISE,
 ) -> tuple[Any, ...]:
     limit = most_parts(kind, plan, len(references), len(block.X))
-    division, data, work = prepare_launch(block, kind, plan, len(references), n_jobs, limit)
+    division, data, work = prepare_launch(block, kind, plan, len(references), n_jobs, limit, noise)
     return division, data, work, zero_sums(kind, plan, references, division.n_parts)
 
 
@@ -71,18 +77,22 @@ def _expect_block(
     n_jobs: int | None,
     block: RowBlock,
 ) -> Summary:
-    division, data, work, sums = _prepare(block, gaussians.kind, plan, references, n_jobs)
-    cutoff, scores = NEGLIGIBLE[plan.origin.dtype], np.empty(division.n_parts)
+    division, data, work, sums = _prepare(
+        block, gaussians.kind, plan, references, n_jobs, packed.noise
+    )
+    cutoff, totals = NEGLIGIBLE[plan.origin.dtype], np.empty((division.n_parts, 2))
     target = with_gaps(sums, packed.model) if plan.has_gaps else sums
     labels = passes.NO_LABELS if labels_of is None else read_only(labels_of(block), np.int32)
-    passes.expect_and_sum(division, data, packed.model, labels, cutoff, work, target, scores)
-    score = sum(scores.tolist())
+    passes.expect_and_sum(division, data, packed.model, labels, cutoff, work, target, totals)
+    score, noise_mass = map(sum, totals.T.tolist())
     if not math.isfinite(score):
         block.check_finite()
         if plan.is_careful:
             raise_for_overflow(block, gaussians.means)
     moments = read_sums(sums, gaussians.kind, plan, references, n_jobs)
-    return Summary(moments, score + packed.shift * sum(moments.mass.tolist()))
+    return Summary(
+        moments, score + packed.shift * sum(moments.mass.tolist(), noise_mass), noise_mass
+    )
 
 
 def expected(
@@ -135,7 +145,9 @@ def given(
 
 
 def merge_summaries(kind: CovarianceType, a: Summary, b: Summary) -> Summary:
-    return Summary(merge(kind, a.moments, b.moments), a.score + b.score)
+    return Summary(
+        merge(kind, a.moments, b.moments), a.score + b.score, a.noise_mass + b.noise_mass
+    )
 
 
 class Estimate(NamedTuple):
@@ -153,11 +165,11 @@ def estimate(
     summariser: Summariser,
     plan: Plan,
     references: Array,
-    fit: Callable[[Moments], Gaussians],
+    fit: Callable[[Moments, float], Gaussians],
     *,
     plans_ahead: bool,
 ) -> Estimate:
-    """Take moments about `references`, and `fit` Gaussians to them.
+    """Take moments about `references`, and `fit` Gaussians to them and the noise's mass.
 
     Whether a pass was accurate depends on the Gaussians that come out of it, so it is judged
     afterwards, and repeated about the new means or under a more careful plan if it was not.
@@ -166,7 +178,7 @@ def estimate(
     n_components, n_features = references.shape
     for repeats_left in reversed(range(_MAX_REPEATS)):
         packed = padded(references - plan.origin, n_components, n_features, plan.origin.dtype)
-        (mass, shifts, covariances), score = source.reduce(
+        (mass, shifts, covariances), score, noise_mass = source.reduce(
             summariser(plan, packed),
             functools.partial(merge_summaries, kind),
             2 * cycles_per_row(kind, plan, n_components),
@@ -181,7 +193,7 @@ def estimate(
         moves = shifts * (moments.means != references) / _MAX_SHIFT[used.origin.dtype]
         references = moments.means
         try:
-            gaussians = fit(moments)
+            gaussians = fit(moments, noise_mass)
         except NotPositiveDefiniteError:
             if repeats_left and not (
                 used.is_careful and _within(moves, kind.diagonals(covariances))
@@ -223,7 +235,7 @@ def moments_under(
         with np.errstate(all="ignore"):
             plan = fastest_plan(kind, guesses, source.dtype)
 
-    def unregularised(moments: Moments) -> Gaussians:
+    def unregularised(moments: Moments, _: float) -> Gaussians:
         factors = np.zeros(moments.covariances.shape)  # these vouch for no plan but the careful one
         is_heavy = source.dtype == FLOAT64 or least(moments.mass) > _LEAST_FLOAT32_MASS
         if is_heavy and not plan.is_careful:

@@ -1,10 +1,10 @@
-"""What a mixture says about each row: densities, responsibilities, labels and missing cells."""
+"""What a mixture says about each row: densities, responsibilities and labels."""
 
 from typing import Any, NoReturn
 
 import numpy as np
 
-from fastmix._data.checks import FLOAT64, check_finite, check_output_size, float_dtype
+from fastmix._data.checks import check_output_size, float_dtype
 from fastmix._data.conversion import as_float_rows
 from fastmix._data.reductions import all_finite
 from fastmix._data.sources import ALL_ONES, RowBlock, rows_per_block, rows_per_read
@@ -18,12 +18,10 @@ from fastmix._gaussian.plan import (
     careful_plan,
     choose_plan,
     cycles_per_row,
-    gappy_plan,
     most_small_rows,
 )
 from fastmix._gaussian.small_calls import evaluate_small
 from fastmix._kernels.gaussian import passes
-from fastmix._kernels.gaussian.gaps import Imputation
 from fastmix._kernels.gaussian.small_calls import LOGARITHMS
 
 
@@ -49,12 +47,14 @@ def evaluate(
     allows_nan: bool = False,
 ) -> passes.Output:
     """`by_component` gives responsibilities if `scores` are wanted too, else log densities."""
-    wanted, (kind, means, _, factors) = (by_component, scores, labels), gaussians
-    if found := evaluate_small(
-        X, kind, log_weights, means, factors, wanted, LOGARITHMS, allows_nan=allows_nan
+    wanted, (kind, means, _, factors, box) = (by_component, scores, labels), gaussians
+    if not box and (
+        found := evaluate_small(
+            X, kind, log_weights, means, factors, wanted, LOGARITHMS, allows_nan=allows_nan
+        )
     ):
         return passes.Output(*found)
-    (n_rows, n_features), n_components = X.shape, len(gaussians.means)
+    (n_rows, n_features), n_components = X.shape, len(log_weights)
     dtype, row_numbers = float_dtype(X.dtype), range(n_rows) if row_numbers is None else row_numbers
     check_output_size(n_rows * by_component * n_components * dtype.itemsize, "The result")
     out = passes.Output(
@@ -100,54 +100,10 @@ def _evaluate_block(
     n_jobs: int | None,
 ) -> bool:
     """Fill `out`, and say whether all of it is valid."""
-    division, data, work = prepare_launch(block, kind, plan, out.by_component.shape[1], n_jobs)
+    count = out.by_component.shape[1] - (len(packed.noise) > 0)
+    division, data, work = prepare_launch(block, kind, plan, count, n_jobs, noise=packed.noise)
     if columns is not None:
         data = data._replace(X=columns, first_column=block.start)
     cutoff, alarms = LOWEST_EXPONENT[plan.origin.dtype], np.empty(division.n_parts)
     passes.evaluate(division, data, packed.model, packed.shift, cutoff, work, out, alarms)
     return all_finite(alarms)
-
-
-def impute(X: Array, gaussians: Gaussians, log_weights: Array, n_jobs: int | None) -> Array:
-    """X as a new array, with each NaN replaced by its conditional mean."""
-    filled = np.array(X, float_dtype(X.dtype), order="C")
-    plan, kind, count = gappy_plan(X.shape[1]), gaussians.kind, len(log_weights)
-    model = pack_model(gaussians, log_weights, plan).model
-    step = rows_per_block(max(X.shape[1], count), cycles_per_row(kind, plan, count))
-    for start in range(0, len(X), step):
-        rows = filled[start : start + step]
-        check_finite(rows, "X", range(start, len(X)), allow_nan=True)
-        gappy = np.flatnonzero(np.isnan(rows).any(axis=1))
-        if not len(gappy):
-            continue
-        block = RowBlock(read_only(rows[gappy], FLOAT64), ALL_ONES, start + gappy, allows_nan=True)
-        if kind.has_matrices:
-            means = np.zeros(block.X.shape)
-            division, data, work = prepare_launch(block, kind, plan, count, n_jobs)
-            scores, cutoff = np.empty(division.n_parts), LOWEST_EXPONENT[FLOAT64]
-            passes.expect_and_sum(
-                division,
-                data,
-                model,
-                passes.NO_LABELS,
-                cutoff,
-                work,
-                Imputation(means, model),
-                scores,
-            )
-            if not np.isfinite(scores).all():
-                raise_for_overflow(block, gaussians.means)
-        else:  # within a component, the known cells say nothing about the others
-            found = evaluate(
-                block.X,
-                gaussians,
-                log_weights,
-                n_jobs,
-                by_component=True,
-                scores=True,
-                row_numbers=block.row_numbers,
-                allows_nan=True,
-            )
-            means = np.einsum("nc,cj->nj", found.by_component, gaussians.means)
-        rows[gappy] = np.where(np.isnan(block.X), means, block.X)
-    return filled

@@ -12,14 +12,15 @@ from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import MAX_PARTS, Split, round_up, serial_blas, split
 from fastmix._gaussian.covariance import CovarianceType
 from fastmix._gaussian.moments import with_gaps
-from fastmix._gaussian.parameters import Gaussians, upper_triangular
+from fastmix._gaussian.parameters import Box, Gaussians, upper_triangular
 from fastmix._gaussian.plan import Plan, cycles_per_row
 from fastmix._kernels.distance.small_kmeans import LANES
 from fastmix._kernels.gaussian.density import DiagonalModel, FullModel
 from fastmix._kernels.gaussian.expanded import LinearModel, TiedModel
 from fastmix._kernels.gaussian.gaps import GappyDiagonalModel, GappyFullModel
+from fastmix._kernels.gaussian.noise import LOG_VOLUME, LOG_WIDTHS
 from fastmix._kernels.gaussian.pack import pack
-from fastmix._kernels.gaussian.passes import Input, Output, evaluate, expect_and_sum
+from fastmix._kernels.gaussian.passes import NO_NOISE, Input, Output, evaluate, expect_and_sum
 from fastmix._kernels.gaussian.scatter import DiagonalSums, FullSums
 from fastmix._kernels.gaussian.state import Model, Pass, Sizes
 from fastmix._kernels.gaussian.workspace import Workspace, padded_features, workspace
@@ -35,12 +36,15 @@ def prepare_launch(
     n_components: int,
     n_jobs: int | None,
     max_parts: int = MAX_PARTS,
+    noise: Array = NO_NOISE,
 ) -> tuple[Split, Input, Workspace]:
+    """`n_components` counts the Gaussians."""
     (n_rows, n_features), dtype = block.X.shape, plan.origin.dtype
     cost = cycles_per_row(kind, plan, n_components)
     n_terms = kind.n_terms(n_features) * plan.is_expanded
     division = split(n_rows, cost, n_jobs, multiple=strip_lanes(dtype), max_parts=max_parts)
-    data = Input(block.X, block.weights, plan.origin, n_components, n_terms)
+    n_components += len(noise) > 0
+    data = Input(block.X, block.weights, plan.origin, n_components, n_terms, -1, noise)
     work = workspace(division.n_workers, n_features, n_terms, n_components, dtype, plan.has_gaps)
     return division, data, work
 
@@ -50,6 +54,7 @@ class PackedModel(NamedTuple):
 
     model: Any
     shift: float
+    noise: Array
 
 
 def padded(values: Array, n_rows: int, n_features: int, dtype: np.dtype) -> Array:
@@ -68,20 +73,29 @@ def careful_model(model: Model) -> Any:
     return GappyDiagonalModel(diagonal, model.gap_terms[:, 0]) if model.sizes.has_gaps else diagonal
 
 
+def packed_noise(model: Model, box: Box | None) -> Array:
+    """Put any box into the model, and return the array that the passes read it from."""
+    if box is None:
+        return NO_NOISE
+    model.noise[LOG_VOLUME], model.noise[LOG_WIDTHS:] = box.log_volume, np.log(box.widths)
+    return model.noise
+
+
 def pack_model(gaussians: Gaussians, log_weights: Array, plan: Plan) -> PackedModel:
-    kind, (count, n_features), dtype = gaussians.kind, gaussians.means.shape, plan.origin.dtype
-    model = Model(kind.sizes(count, n_features, plan.has_gaps))
+    kind, n_features, dtype = gaussians.kind, gaussians.means.shape[1], plan.origin.dtype
+    model = Model(gaussians.sizes(plan.has_gaps))
+    noise = packed_noise(model, gaussians.box)
     means = gaussians.means - plan.origin
     factors = kind.stored(gaussians.factors, n_features)
     if not pack(log_weights, means, factors, model) and np.tril(factors, -1).any():
         factors = upper_triangular(factors)
         pack(log_weights, means, factors, model)
     if plan.is_expanded:
-        return PackedModel(_expanded_model(kind, means, factors, model, dtype), model.shift)
+        return PackedModel(_expanded_model(kind, means, factors, model, dtype), model.shift, noise)
     direct = careful_model(model)
     if not plan.is_careful:
         direct = type(direct)(*(part.astype(dtype) for part in direct))
-    return PackedModel(direct, model.shift)
+    return PackedModel(direct, model.shift, noise)
 
 
 def _expanded_model(
@@ -115,12 +129,14 @@ def careful_input(
     sizes: Sizes, X: Array, weights: Array, *, by_column: bool
 ) -> tuple[Input, Workspace]:
     """The rows and scratch memory for a bound pass. It is for the calling thread only."""
-    count, n_features, first_column = sizes.n_components, sizes.n_features, 0 if by_column else -1
+    count, n_features, first_column = sizes.n_weights, sizes.n_features, 0 if by_column else -1
     data = Input(read_only(X), read_only(weights), np.zeros(n_features), count, 0, first_column)
     return data, workspace(1, n_features, 0, count, FLOAT64, sizes.has_gaps)
 
 
-def bind_e_step(rows: Pass, X: Array, weights: Array, *, by_column: bool) -> Any:
+def bind_e_step(
+    rows: Pass, X: Array, weights: Array, box: Box | None = None, *, by_column: bool
+) -> Any:
     """Bind the E-step under the careful plan. Keep the result for as long as it is run."""
     sizes = rows.sizes
     packed = rows.model
@@ -133,13 +149,13 @@ def bind_e_step(rows: Pass, X: Array, weights: Array, *, by_column: bool) -> Any
     return bind(
         rows.e_step,
         expect_and_sum,
-        data,
+        data._replace(noise=packed_noise(packed, box)),
         model,
         labels,
         NEGLIGIBLE[FLOAT64],
         work,
         target,
-        rows.total_score,
+        rows.totals,
     )
 
 

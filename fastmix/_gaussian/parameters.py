@@ -11,15 +11,38 @@ from fastmix._data.reductions import all_of, any_of, least
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError
+from fastmix._kernels.gaussian.state import Sizes
+
+
+class Box(NamedTuple):
+    """Where a noise component is uniform. Its density goes on outside, so far rows are noise."""
+
+    bounds: Array  # the lower, then the upper
+    log_volume: float  # less than that of the bounds, if the rows lie on a plane
+
+    @property
+    def widths(self) -> Array:
+        return self.bounds[1] - self.bounds[0]
+
+    @classmethod
+    def between(cls, bounds: Array) -> "Box":
+        return cls(bounds, float(np.log(bounds[1] - bounds[0]).sum()))
 
 
 class Gaussians(NamedTuple):
-    """All float64. `factors` are those of the precisions, and they alone decide densities."""
+    """All float64. `factors` are those of the precisions, and they alone decide densities.
+
+    With a `box` a noise component follows them, and their log weights end with its own.
+    """
 
     kind: CovarianceType
     means: Array
     covariances: Array
     factors: Array
+    box: Box | None = None
+
+    def sizes(self, has_gaps: bool = False) -> Sizes:
+        return self.kind.sizes(*self.means.shape, has_gaps=has_gaps, has_noise=self.box is not None)
 
 
 def log_of(weights: Array) -> Array:
@@ -90,12 +113,13 @@ def from_precisions(
 
 def with_matching_covariances(gaussians: Gaussians, n_jobs: int | None) -> Gaussians:
     """The same densities, with covariances from the factors if those given do not match them."""
-    kind, means, covariances, factors = gaussians
+    kind, means, covariances, factors, box = gaussians
     with contextlib.suppress(NotPositiveDefiniteError):
         implied = kind.factorise(np.asarray(covariances, np.float64), n_jobs)
         if all_of(np.abs(implied - factors) <= 1e-6 * np.abs(factors)):
             return gaussians
-    return from_precisions(kind, means, kind.square(factors), "precisions_cholesky_", n_jobs)
+    found = from_precisions(kind, means, kind.square(factors), "precisions_cholesky_", n_jobs)
+    return found._replace(box=box)
 
 
 def from_factors(

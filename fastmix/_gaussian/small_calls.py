@@ -91,7 +91,7 @@ def evaluate_small(
         means, (count, n_features)
     ):
         return None
-    own = _bound_query(kind, means.shape, allows_nan, wanted)
+    own = _bound_query(kind.storage, means.shape, allows_nan, wanted)
     if not (
         _is_plain(spreads, own.shape) and (type(weights) is float or _is_plain(weights, (count,)))
     ):

@@ -255,8 +255,9 @@ def rows_needed(kind: CovarianceType, n_features: int) -> int:
 def _power_sums(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
     """For each component and column: its known cells, and their offsets' sum and sum of squares."""
     labels, means = mixture.labels(block, n_jobs), mixture.gaussians.means
+    is_noise, labels = labels == len(means), labels % len(means)
     offsets = block.X - means.take(labels, 0)
-    is_known = offsets == offsets
+    is_known = (offsets == offsets) & ~is_noise[:, None]
     offsets[~is_known] = 0
     return cell_sums(labels, len(means), is_known, offsets, offsets**2)
 
@@ -357,7 +358,7 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
         "no rows",
         "Lower n_components: X may have fewer clusters or distinct rows",
     )
-    if run.may_have_findings and (outliers := find_outliers(problem, mixture)):
+    if run.may_have_findings and not problem.box and (outliers := find_outliers(problem, mixture)):
         numbers = np.unique(np.concatenate([each.rows for each in outliers]))
         n_unlisted = max(each.n_unlisted for each in outliers)
         rows = listing("row", numbers, None, n_unlisted)

@@ -32,7 +32,7 @@ from fastmix._gaussian.estimation import (
 from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.packing import bind_e_step, room_for
-from fastmix._gaussian.parameters import Gaussians, log_of
+from fastmix._gaussian.parameters import Box, Gaussians, log_of
 from fastmix._gaussian.plan import (
     Plan,
     careful_plan,
@@ -62,24 +62,25 @@ Blend = Callable[[Moments], Moments]  # from the moments of the rows to those of
 class Mixture:
     """A state, with its arrays in scikit-learn's shapes."""
 
-    def __init__(self, kind: CovarianceType, values: State) -> None:
-        self.kind, self.state = kind, values
+    def __init__(self, kind: CovarianceType, values: State, box: Box | None = None) -> None:
+        self.kind, self.state, self.box = kind, values, box
 
     @classmethod
     def given(
         cls, weights: Array, gaussians: Gaussians, log_weights: Array | None = None
     ) -> "Mixture":
-        """A start with exactly these parameters."""
-        kind, means, covariances, factors = gaussians
-        values, n_features = State(kind.sizes(*means.shape)), means.shape[1]
+        """A start with exactly these parameters. Any noise has what the weights leave."""
+        kind, means, covariances, factors, box = gaussians
+        values, n_features = State(gaussians.sizes()), means.shape[1]
         _set_moments(values, kind, Moments(weights, means, covariances))
         values.weights[:] = weights
         values.means[:] = means
         values.covariances[:] = values.row_covariances
+        weights = np.append(weights, max(1 - weights.sum(), 0)) if box else weights
         values.log_weights[:] = log_of(weights) if log_weights is None else log_weights
         values.factors[:] = kind.stored(factors, n_features)
         values.precision_diagonals[:] = kind.precision_diagonals(factors)
-        return cls(kind, values)
+        return cls(kind, values, box)
 
     @property
     def weights(self) -> Array:
@@ -97,6 +98,7 @@ class Mixture:
             values.means,
             kind.from_stored(values.covariances),
             kind.from_stored(values.factors),
+            self.box,
         )
 
     @property
@@ -106,7 +108,7 @@ class Mixture:
         return Moments(values.mass, values.row_means, self.kind.from_stored(values.row_covariances))
 
     def copy(self) -> "Mixture":
-        return Mixture(self.kind, self.state.copy())
+        return Mixture(self.kind, self.state.copy(), self.box)
 
     def evaluated(self, block: RowBlock, n_jobs: int | None, **wanted: bool) -> Any:
         """The wanted results for each of the block's rows: see `evaluate`."""
@@ -114,7 +116,7 @@ class Mixture:
         return evaluate(block.X, self.gaussians, self.log_weights, n_jobs, **wanted, **settings)
 
     def labels(self, block: RowBlock, n_jobs: int | None) -> Array:
-        """The most probable component of each of the block's rows."""
+        """The most probable component of each of the block's rows. Any noise is the last."""
         return self.evaluated(block, n_jobs, labels=True).labels
 
 
@@ -172,6 +174,7 @@ class Problem:
     columns: Columns | None = None
     fixed: Given = NOTHING
     prior: Prior | None = None
+    box: Box | None = None  # of a noise component
 
     def __post_init__(self) -> None:
         self._rule: Rule | None = None
@@ -181,7 +184,7 @@ class Problem:
         twin = object.__new__(Problem)
         twin.__dict__ = vars(self) | changes
         twin._rule = None
-        if "source" in changes:
+        if "source" in changes or "box" in changes:
             twin._bound_pass = None
         return twin
 
@@ -198,7 +201,11 @@ class Problem:
     @property
     def rule(self) -> Rule:
         if self._rule is None:
-            self._rule = Rule(self.kind.sizes(self.n_components, self.source.n_features))
+            self._rule = Rule(
+                self.kind.sizes(
+                    self.n_components, self.source.n_features, has_noise=self.box is not None
+                )
+            )
             self.write_rule(self._rule)
         return self._rule
 
@@ -215,6 +222,9 @@ class Problem:
             rule.prior.assign(prior)
         if self.fixed is not NOTHING:
             _fix(rule, self.fixed)
+
+    def mixture_of(self, values: State) -> Mixture:
+        return Mixture(self.kind, values, self.box)
 
     def rows_behind(self, mixture: Mixture) -> Array:
         """For each component, the rows that its covariance rests on."""
@@ -234,7 +244,7 @@ class Problem:
             counts = np.maximum(counts, source.reduce(summarise, operator.add, cost))
         if not is_thin(self.rule, values, counts):
             return run
-        mixture = Mixture(self.kind, State(self.rule.sizes))
+        mixture = self.mixture_of(State(self.rule.sizes))
         with serial_blas(values.sizes.height**3):
             if not shrink(self.rule, values, counts, mixture.state):
                 return run
@@ -250,7 +260,7 @@ class Problem:
         values = State(self.rule.sizes)
         _set_moments(values, self.kind, moments)
         self._m_step(values, previous.state if previous else values)
-        return Mixture(self.kind, values)
+        return self.mixture_of(values)
 
     def _in_memory(self) -> Pass | None:
         """The rows as the compiled driver takes them, if the table suits it."""
@@ -259,7 +269,10 @@ class Problem:
             sizes = self.rule.sizes._replace(has_gaps=source.has_gaps, span=room_for(source.n_rows))
             rows = Pass(sizes)
             rows.n_rows = source.n_rows
-            self._bound_pass = rows, bind_e_step(rows, source.X, source.weights, by_column=False)
+            self._bound_pass = (
+                rows,
+                bind_e_step(rows, source.X, source.weights, self.box, by_column=False),
+            )
         return self._bound_pass[0] if self._bound_pass else None
 
     def _suits_compiled_driver(self) -> bool:
@@ -291,11 +304,11 @@ class Problem:
     ) -> tuple[float, Plan]:
         """The mean score and the next plan, after a step into `end` about the means `start`."""
 
-        def fit(moments: Moments) -> Gaussians:
-            moments = Moments(moments.mass / sum(moments.mass.tolist()), *moments[1:])
+        def fit(moments: Moments, noise_mass: float) -> Gaussians:
+            moments = Moments(moments.mass / sum(moments.mass.tolist(), noise_mass), *moments[1:])
             _set_moments(end, self.kind, blend(moments) if blend else moments)
             self._m_step(end, previous)
-            return Mixture(self.kind, end).gaussians
+            return self.mixture_of(end).gaussians
 
         found = estimate(
             self.source, self.kind, summariser, plan, start, fit, plans_ahead=not self.is_small
@@ -305,7 +318,7 @@ class Problem:
     def _step_from(
         self, start: State, plan: Plan | None, end: State, blend: Blend | None = None
     ) -> tuple[float, Plan]:
-        old = Mixture(self.kind, start).gaussians
+        old = self.mixture_of(start).gaussians
         summariser = expected(old, start.log_weights, self.source.n_jobs)
         score, plan = self._step_by_blocks(
             summariser, plan or self._plan_for(old), old.means, start, end, blend
@@ -316,7 +329,7 @@ class Problem:
     def step(self, mixture: Mixture, blend: Blend | None = None) -> tuple[float, Mixture]:
         """The bound, and the mixture after one step."""
         end = State(self.rule.sizes)
-        return self._step_from(mixture.state, None, end, blend)[0], Mixture(self.kind, end)
+        return self._step_from(mixture.state, None, end, blend)[0], self.mixture_of(end)
 
     def from_labels(self, labels: Labeller | Array, references: Array) -> Mixture:
         """The mixture of a partition of the rows. Each reference lies in or near its cell."""
@@ -324,14 +337,14 @@ class Problem:
         if not callable(labels) and (rows := self._in_memory()):
             rows.partition[: len(labels)] = labels
             if iterate.fit_partition(self.rule, rows, references, end):
-                return Mixture(self.kind, end)
+                return self.mixture_of(end)
         plan = careful_plan(self.source.n_features)
         if not self.is_small:
             plan = fastest_plan(self.kind, references, self.source.dtype)
         labels_of = labels if callable(labels) else from_array(labels)
         summariser = labelled(self.kind, labels_of, references, self.source.n_jobs)
         self._step_by_blocks(summariser, plan, references, end, end)
-        return Mixture(self.kind, end)
+        return self.mixture_of(end)
 
     def run(
         self,
@@ -376,7 +389,7 @@ class Problem:
             new, run.n_bounds = run.bounds[: run.n_bounds].tolist(), 0
             bounds += new
             report(new, advance)
-        return Run(Mixture(self.kind, run.current.copy()), bounds, bool(run.is_converged))
+        return Run(self.mixture_of(run.current.copy()), bounds, bool(run.is_converged))
 
     def advance_by_blocks(self, run: state.Run, plan: Plan | None) -> Plan | None:
         """Take one step of the run. `plan`, like the result, suits the run's current mixture."""
@@ -392,7 +405,7 @@ class Problem:
 
 def _unweighted_counts(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
     resp = mixture.evaluated(block, n_jobs, by_component=True, scores=True).by_component
-    return resp.sum(axis=0, dtype=np.float64)
+    return resp.sum(axis=0, dtype=np.float64)[: len(mixture.weights)]
 
 
 def plateau_share(source: RowSource, kind: CovarianceType, n_components: int) -> float:

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -22,10 +22,11 @@ from fastmix._data.randomness import RandomNumbers, as_seed
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
+from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import with_matching_covariances
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.gaussian.columns import Columns
-from fastmix.mixture._automatic_start import automatic_starts
+from fastmix.mixture._automatic_start import automatic_starts, best_on_sample, start_with_noise
 from fastmix.mixture._columns import redundant
 from fastmix.mixture._diagnosis import as_warnings, degeneracies, explained, has_collapsed
 from fastmix.mixture._em import Mixture, Problem, Run, report
@@ -36,6 +37,7 @@ from fastmix.mixture._input import (
     names_missing_option,
     source_to_fit,
 )
+from fastmix.mixture._noise import FIRST_SHARE, box_around, with_noise
 from fastmix.mixture._scoring import MixtureModel
 from fastmix.mixture._slopes import floor_that_keeps_slopes, profile_table
 from fastmix.mixture._starts import STARTS, seeding_problem
@@ -77,6 +79,7 @@ class EMEstimator(MixtureModel, ABC):
     lower_bound_: float
     converged_: bool
     redundant_features_: Array
+    noise = False
     _has_prior = False
 
     @property
@@ -96,20 +99,22 @@ class EMEstimator(MixtureModel, ABC):
                 check_non_negative(value, f'{name}, unless "auto",', finite=name != "tol")
         check_option(self.init_params, "init_params", ("auto", *STARTS))
         check_flag(self.warm_start, "warm_start")
+        check_flag(self.noise, "noise")
         self._kind()
         check_option(self.missing, "missing", MISSING_OPTIONS)
 
     def _problem(self, source: RowSource, columns: Columns | None = None) -> Problem:
         kind = self._kind()
         if columns is None and (
-            is_auto(self.reg_covar) or is_auto(self.init_params) or source.has_gaps
+            is_auto(self.reg_covar) or is_auto(self.init_params) or source.has_gaps or self.noise
         ):
             columns = profile_table(source, find_relations=kind.has_matrices)
         if columns and is_auto(self.reg_covar):
             floor = Floor.automatic(columns, kind, source.n_jobs)
         else:
             floor = Floor.fixed(float(self.reg_covar))
-        return self._problem_under(source, floor, columns)
+        problem = self._problem_under(source, floor, columns)
+        return problem.replace(box=box_around(problem)) if self.noise else problem
 
     def _problem_under(self, source: RowSource, floor: Floor, columns: Columns | None) -> Problem:
         kind, count = self._kind(), self._count
@@ -125,6 +130,15 @@ class EMEstimator(MixtureModel, ABC):
             STARTS[self.init_params](seeding_problem(problem, self._count, rng), self._count, rng)
         ]
 
+    def _attempt(self, problem: Problem, rng: np.random.RandomState) -> Iterable[Mixture]:
+        """The starts of one of the `n_init` attempts, with any noise."""
+        if not problem.box:
+            return self._starts(problem, rng)
+        if is_auto(self.init_params) and not self._has_given_parameters():
+            return [start_with_noise(problem, rng)]
+        starts = self._starts(problem.replace(box=None), rng)
+        return (with_noise(problem.box, start, FIRST_SHARE) for start in starts)
+
     def _resume(self, problem: Problem) -> Mixture:
         """The fitted attributes as a start."""
         gaussians, shape = self._gaussians(), (self._count, problem.source.n_features)
@@ -134,9 +148,13 @@ class EMEstimator(MixtureModel, ABC):
                 f"n_components and X, but it has {gaussians.means.shape}."
             )
         weights = as_parameter(self.weights_, "weights_", shape[:1])
-        return Mixture.given(
+        start = Mixture.given(
             weights, with_matching_covariances(gaussians, self.n_jobs), self._log_weights(gaussians)
         )
+        if not (problem.box or start.box):
+            return start
+        share = getattr(self, "noise_weight_", FIRST_SHARE) if problem.box else 0.0
+        return with_noise(problem.box, start, share)
 
     @property
     def _draws_one_seed(self) -> bool:
@@ -147,19 +165,25 @@ class EMEstimator(MixtureModel, ABC):
         return False
 
     def _first_run(
-        self, source: RowSource, columns: Columns | None, advance: Advance
+        self,
+        source: RowSource,
+        columns: Columns | None,
+        advance: Advance,
+        borrowed: Sequence[Moments],
     ) -> tuple[Problem, Run]:
-        """The best run from new starts."""
+        """The best run from new starts, or from the borrowed ones if there are any."""
         kind, count, tol, max_iter = self._kind(), self._count, self.tol, int(self.max_iter)
         is_automatic, problem = is_auto(self.init_params), None
         random_state = as_seed(self.random_state) if is_automatic else self.random_state
         if (
             is_automatic
             and is_auto(self.reg_covar)
-            and not self._has_given_parameters()
+            and not (self.noise or self._has_given_parameters())
             and suits_whole_fit(source, kind, count, max_iter)
         ):
-            whole = WholeFit(source, kind, count, tol, max_iter, self.n_init, random_state)
+            whole = WholeFit(
+                source, kind, count, tol, max_iter, self.n_init, random_state, borrowed
+            )
             found = None if self._has_prior else whole.profile_and_run()
             problem = found[0] if found else self._problem(source, columns)
             run = found[1] if found else whole.run(problem)
@@ -168,7 +192,11 @@ class EMEstimator(MixtureModel, ABC):
                 return problem, run
         own = problem or self._problem(source, columns)
         with RandomNumbers(random_state) as rng:
-            attempts = (self._starts(own, rng) for _ in range(self.n_init))
+            attempts: Iterable[Iterable[Mixture]] = (
+                [[best_on_sample(own, borrowed, rng)]]
+                if borrowed
+                else (self._attempt(own, rng) for _ in range(self.n_init))
+            )
             return own, _best_run(
                 own,
                 attempts,
@@ -177,7 +205,12 @@ class EMEstimator(MixtureModel, ABC):
             )
 
     def _run(
-        self, source: RowSource, columns: Columns | None, advance: Advance, resumes: bool
+        self,
+        source: RowSource,
+        columns: Columns | None,
+        advance: Advance,
+        resumes: bool,
+        borrowed: Sequence[Moments],
     ) -> tuple[Problem, Run]:
         """The best run, and the problem with the floor that it ended under."""
         tol, max_iter = self.tol, int(self.max_iter)
@@ -186,7 +219,7 @@ class EMEstimator(MixtureModel, ABC):
             start, last_bound = self._resume(problem), self.lower_bound_ / problem.bound_unit
             run = problem.run(start, tol, max_iter, advance, last_bound)
         else:
-            problem, run = self._first_run(source, columns, advance)
+            problem, run = self._first_run(source, columns, advance, borrowed)
         for _ in range(_LOWERINGS if run.bounds else 0):
             if (floor := floor_that_keeps_slopes(problem, run.mixture)) is None:
                 break
@@ -200,7 +233,11 @@ class EMEstimator(MixtureModel, ABC):
         self._set_parameters(mixture.weights, mixture.gaussians)
 
     def _fit_source(
-        self, source: RowSource, columns: Columns | None = None, resumes: bool = False
+        self,
+        source: RowSource,
+        columns: Columns | None = None,
+        resumes: bool = False,
+        borrowed: Sequence[Moments] = (),
     ) -> tuple[Problem, Run]:
         """Set the fitted attributes. The result's mixture and profile last until the next fit."""
         source.check_enough_rows(self._count, "n_components")
@@ -208,7 +245,7 @@ class EMEstimator(MixtureModel, ABC):
             with progress(
                 self.verbose, "EM", "iterations", interval=int(self.verbose_interval)
             ) as advance:
-                problem, run = self._run(source, columns, advance, resumes)
+                problem, run = self._run(source, columns, advance, resumes, borrowed)
         except NotPositiveDefiniteError as error:
             raise explained(error, source, self._kind()) from None
         self._store(problem, run.mixture)

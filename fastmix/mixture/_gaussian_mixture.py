@@ -16,7 +16,7 @@ from fastmix._data.estimator import atomic
 from fastmix._data.tables import in_memory_together
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
-from fastmix._gaussian.parameters import as_means, as_mixing_weights, from_covariances
+from fastmix._gaussian.parameters import Box, as_means, as_mixing_weights, from_covariances
 from fastmix.mixture import _distribution
 from fastmix.mixture._diagnosis import DegenerateFitWarning, explained, too_little_weight
 from fastmix.mixture._distribution import Parameters
@@ -30,6 +30,7 @@ from fastmix.mixture._input import (
     names_missing_option,
     read_given,
 )
+from fastmix.mixture._noise import widened
 from fastmix.mixture._starts import matched, start_near
 from fastmix.mixture._streaming import (
     Stream,
@@ -39,6 +40,7 @@ from fastmix.mixture._streaming import (
     stream_from,
 )
 
+_MOST_NOISE = 1 - 1e-16  # so that the Gaussians keep their proportions
 _THEIR_DEFAULTS = {"tol": 1e-3, "reg_covar": 1e-6, "init_params": "kmeans"}
 
 
@@ -135,6 +137,7 @@ class GaussianMixture(EMEstimator):
         verbose_interval: int = 10,
         missing: str = "error",
         fixed: Any = (),
+        noise: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
@@ -153,6 +156,7 @@ class GaussianMixture(EMEstimator):
         self.verbose_interval = verbose_interval
         self.missing = missing
         self.fixed = fixed
+        self.noise = noise
         self.n_jobs = n_jobs
 
     def _given(self, problem: Problem) -> Given:
@@ -236,6 +240,9 @@ class GaussianMixture(EMEstimator):
             return self
         floor = floor_for(stream, self.reg_covar, self._gaussians())
         problem = self._problem_under(chunk, floor, None)
+        if self.noise:
+            box = self._gaussians().box
+            problem.box = widened(box, chunk) if box else self._problem(chunk).box
         try:
             self.lower_bound_, mixture = step_on_chunk(
                 problem, self._resume(problem), stream.weight
@@ -255,7 +262,8 @@ class GaussianMixture(EMEstimator):
             "means": count * n_features,
             "covariances": self._kind().n_parameters(count, n_features),
         }
-        return sum(size for name, size in sizes.items() if name not in fixed_names(self.fixed))
+        n_free = sum(size for name, size in sizes.items() if name not in fixed_names(self.fixed))
+        return n_free + 2 * self._has_noise  # its weight and its volume
 
     def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
         evidence, source = self._evidence(X, sample_weight)
@@ -301,14 +309,24 @@ class GaussianMixture(EMEstimator):
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.mixture.GaussianMixture`. Its defaults take the place of "auto"."""
+        if self._has_noise:
+            raise ValueError("scikit-learn's mixture has no noise component. Fit with noise=False.")
         model = self._snapshot(covariance_type=self._kind().storage.name)
         return _convert(model, sklearn.mixture.GaussianMixture)
 
-    def _over_columns(self, parameters: Parameters, columns: Array) -> Self:
+    def _over_columns(self, parameters: Parameters, columns: Array, noise_share: float) -> Self:
         settings = {name: getattr(self, name) for name in ("random_state", "missing", "n_jobs")}
         model = self.from_parameters(*parameters, self._kind().storage.name, **settings)
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[columns]
+        if self._has_noise:
+            box = self._box(self._read_means().shape[1])
+            is_whole = len(columns) == len(box.widths)
+            own = Box.between(box.bounds[:, columns])
+            model.noise, model.weights_ = True, model.weights_ * (1 - noise_share)
+            model._set_noise(
+                own._replace(log_volume=box.log_volume) if is_whole else own, noise_share
+            )
         return model
 
     def _positions(self, columns: Any) -> Array:
@@ -319,7 +337,9 @@ class GaussianMixture(EMEstimator):
         """The fitted mixture over `columns` alone: positions, names or a Boolean mask."""
         kept = self._positions(columns)
         return self._over_columns(
-            _distribution.marginal(self._kind(), self._parameters(), kept), kept
+            _distribution.marginal(self._kind(), self._parameters(), kept),
+            kept,
+            self._noise_share(),
         )
 
     def condition(self, columns: Any, values: ArrayLike) -> Self:
@@ -333,6 +353,11 @@ class GaussianMixture(EMEstimator):
             raise ValueError("columns must leave at least one column for the result.")
         names = self.feature_names_in_[known] if hasattr(self, "feature_names_in_") else None
         given = as_parameter(_distribution.in_order_of(known, names, values), "values", known.shape)
+        noise_share = 0.0
+        if self._has_noise:
+            seen = self.marginal(known)
+            vars(seen).pop("feature_names_in_", None)
+            noise_share = min(seen.predict_proba(given[None])[0, -1], _MOST_NOISE)
         return self._over_columns(
-            _distribution.conditional(self._kind(), model, known, given, rest), rest
+            _distribution.conditional(self._kind(), model, known, given, rest), rest, noise_share
         )

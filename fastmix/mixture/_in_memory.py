@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from fastmix._data.sources import ALL_ONES, RowSource
 from fastmix._engine.memory import Array, read_only, reused
 from fastmix._engine.tasks import map_on_threads
 from fastmix._engine.threads import serial_blas, thread_count
-from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError
+from fastmix._gaussian.covariance import COVARIANCE_TYPES, CovarianceType, NotPositiveDefiniteError
+from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.packing import bind_e_step, bind_evaluation, room_for
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.distance.small_kmeans import load_rows
@@ -83,15 +85,11 @@ def _without_repeats(source: ArraySource) -> ArraySource:
 class InMemoryFit:
     """The struct of a compiled fit, with its kernels bound to its own copy of the rows."""
 
-    def __init__(
-        self, kind: CovarianceType, sizes: Sizes, has_weights: bool, is_bound: bool
-    ) -> None:
+    def __init__(self, sizes: Sizes, has_weights: bool, is_bound: bool) -> None:
         fit = self.fit = Fit(sizes)
-        self.kind, self.nbytes, count = kind, fit.nbytes, sizes.n_components
-        self.n_components = count
+        self.nbytes, self.n_components = fit.nbytes, sizes.n_components
         self.table, self.rows, self.rule, self.run = fit.table, fit.rows, fit.rule, fit.run
-        self.columns = fit.columns
-        fit.rows_needed, fit.is_bound = rows_needed(kind, sizes.n_features), is_bound
+        self.columns, fit.is_bound = fit.columns, is_bound
         if is_bound:
             columns, weights = self.table.columns, self.table.weights if has_weights else ALL_ONES
             self.bound = (
@@ -111,13 +109,21 @@ class InMemoryFit:
         is_compiled = is_small(n_rows, n_features, self.n_components, _LEEWAY)
         fit.n_trials = _seed_trials(self.n_components) if is_compiled else 0
 
-    def set_effort(self, source: RowSource, n_in_all: int, *, is_strict: bool) -> None:
+    def set_effort(
+        self, kind: CovarianceType, source: RowSource, n_in_all: int, *, is_strict: bool
+    ) -> None:
         fit, shape = self.fit, (self.n_components, source.n_features)
-        effort = effort_for(
-            self.kind, shape, source.n_observations, source.n_rows, n_in_all, is_strict
-        )
+        effort = effort_for(kind, shape, source.n_observations, source.n_rows, n_in_all, is_strict)
         fit.trial_tolerance, fit.trial_steps, fit.patience, fit.passes_left = effort[:4]
         fit.saved_by_agreement, fit.margin = effort[4:]
+        fit.rows_needed = rows_needed(kind, source.n_features)
+
+    def load_starts(self, kind: CovarianceType, starts: Sequence[Moments]) -> None:
+        fit = self.fit
+        fit.n_borrowed = len(starts)
+        for i, (mass, means, covariances) in enumerate(starts):
+            fit.borrowed_mass[i], fit.borrowed_means[i] = mass, means
+            fit.borrowed_covariances[i] = kind.stored(covariances, means.shape[1])
 
     def load_rule(self, problem: Problem) -> None:
         problem.write_rule(self.rule)
@@ -125,7 +131,8 @@ class InMemoryFit:
 
 
 def _sizes(source: RowSource, kind: CovarianceType, count: int) -> Sizes:
-    return kind.sizes(count, source.n_features, span=room_for(source.n_rows))
+    sizes = kind.sizes(count, source.n_features, span=room_for(source.n_rows))
+    return sizes._replace(n_borrowed=len(COVARIANCE_TYPES)) if kind.is_constrained else sizes
 
 
 _reused_fit = reused(InMemoryFit)
@@ -157,20 +164,25 @@ class WholeFit:
         max_iter: int,
         n_init: int,
         seed: int,
+        borrowed: Sequence[Moments],
     ) -> None:
+        self.borrowed = borrowed
         self.source = source
         self.kind = kind
         self.count = count
         self.tol = tol
         self.max_iter = max_iter
-        self.attempts = _attempts(count, min(source.n_features, 2), int(n_init), seed)
+        self.attempts = _attempts(
+            count, min(source.n_features, 2), 1 if borrowed else int(n_init), seed
+        )
 
     def _loaded(self) -> InMemoryFit:
         """The calling thread's struct, with the rows in it."""
         source, kind = _without_repeats(self.source), self.kind
-        own = _reused_fit(kind, _sizes(source, kind, self.count), source.has_weights, True)
+        own = _reused_fit(_sizes(source, kind, self.count), source.has_weights, True)
         own.load_rows(source)
-        own.set_effort(self.source, self.source.n_rows, is_strict=False)
+        own.load_starts(kind, self.borrowed)
+        own.set_effort(kind, self.source, self.source.n_rows, is_strict=False)
         return own
 
     def _run(
@@ -235,9 +247,7 @@ class HostedSearch:
         source, kind, count = problem.source, problem.kind, problem.n_components
         is_bound = is_small_fit(source.n_rows, kind, (count, source.n_features))
         self.source, source = source, _without_repeats(in_memory(source))
-        own = self.own = InMemoryFit(
-            kind, _sizes(source, kind, count), source.has_weights, is_bound
-        )
+        own = self.own = InMemoryFit(_sizes(source, kind, count), source.has_weights, is_bound)
         own.load_rows(source)
         own.load_rule(problem)
         rows = copy.copy(source)
@@ -276,7 +286,7 @@ class HostedSearch:
         """The best mixture, and whether it is sound. If all trials fail, raise their error."""
         source, fit, host = self.source, self.fit, self._serve
         fit.host = id(host)
-        self.own.set_effort(source, n_in_all, is_strict=is_strict)
+        self.own.set_effort(self.problem.kind, source, n_in_all, is_strict=is_strict)
         search(fit, _uniforms(self.problem.n_components, source.n_features, self.rng))
         if fit.bound == -np.inf and fit.is_bound:  # only Python's steps can say why
             fit.is_bound = False

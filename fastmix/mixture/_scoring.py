@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
-from fastmix._data.checks import as_parameter, check_integer
+from fastmix._data.checks import as_parameter, check_flag, check_integer, float_dtype
 from fastmix._data.errors import names_columns
 from fastmix._data.estimator import Estimator, row_by_row
 from fastmix._data.randomness import as_random_state
@@ -17,8 +17,10 @@ from fastmix._data.reductions import any_of, least
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import CovarianceType, family
-from fastmix._gaussian.evaluation import evaluate, impute
+from fastmix._gaussian.evaluation import evaluate
+from fastmix._gaussian.imputation import impute
 from fastmix._gaussian.parameters import (
+    Box,
     Gaussians,
     as_means,
     as_mixing_weights,
@@ -35,6 +37,7 @@ from fastmix.mixture._em import Mixture
 from fastmix.mixture._input import mixture_source, names_missing_option
 
 CRITERIA = ("bic", "aic", "icl")
+_LEAST_NOISE = 1e-16  # so that a row that is far from every Gaussian is still noise
 _CYCLES_PER_PROBABILITY = 1000  # overstated, to keep each block's probabilities small
 
 
@@ -90,7 +93,7 @@ def rounding_penalty(
     Times the step, a narrow component's densities at a column's possible values add up to more
     than 1. Without this, the best model of a count would put one component on each value.
     """
-    (kind, means, covariances, _), rounded = mixture.gaussians, np.flatnonzero(columns.steps)
+    (kind, means, covariances, *_), rounded = mixture.gaussians, np.flatnonzero(columns.steps)
     if not len(rounded):
         return 0.0
     # The sum over the grid factorises, with each column taken given the coarser ones.
@@ -133,11 +136,29 @@ class MixtureModel(DensityMixin, Estimator):
     def _gaussians(self) -> Gaussians:
         means, covariances = self._read_means(), getattr(self, "covariances_", None)
         self._check_fitted("precisions_cholesky_")
-        return from_factors(
+        gaussians = from_factors(
             self._kind(), means, self.precisions_cholesky_, "precisions_cholesky_", covariances
         )
+        return gaussians._replace(box=self._box(means.shape[1])) if self._has_noise else gaussians
+
+    @property
+    def _has_noise(self) -> bool:
+        return hasattr(self, "noise_weight_")
+
+    def _box(self, n_features: int) -> Box:
+        bounds = as_parameter(self.noise_bounds_, "noise_bounds_", (2, n_features))
+        if not (bounds[1] > bounds[0]).all():
+            raise ValueError("noise_bounds_ must hold lower bounds, and then greater upper ones.")
+        return Box(bounds, -as_parameter(self.noise_log_density_, "noise_log_density_").item())
+
+    def _noise_share(self) -> float:
+        share = float(getattr(self, "noise_weight_", 0.0))
+        if not 0 <= share <= 1:
+            raise ValueError(f"noise_weight_ must lie from 0 to 1, but is {share}.")
+        return share
 
     def _parameters(self) -> Parameters:
+        """Those of the Gaussians alone."""
         means = self._read_means()
         if hasattr(self, "covariances_"):
             found = from_covariances(
@@ -145,21 +166,29 @@ class MixtureModel(DensityMixin, Estimator):
             )
         else:
             found = with_matching_covariances(self._gaussians(), self.n_jobs)
-        covariances = found.covariances
+        weights = self.weights_ / np.sum(self.weights_) if self._has_noise else self.weights_
         return Parameters(
-            as_mixing_weights(self.weights_, "weights_", len(means)), means, covariances
+            as_mixing_weights(weights, "weights_", len(means)), means, found.covariances
         )
 
     def _set_parameters(self, weights: Array, gaussians: Gaussians) -> None:
         self.weights_ = np.array(weights)
-        self.means_, self.covariances_, self.precisions_cholesky_ = map(np.array, gaussians[1:])
+        self.means_, self.covariances_, self.precisions_cholesky_ = map(np.array, gaussians[1:4])
         self.precisions_ = gaussians.kind.square(self.precisions_cholesky_)
+        if gaussians.box:
+            self._set_noise(gaussians.box, max(1 - weights.sum(), _LEAST_NOISE))
+        elif self._has_noise:
+            del self.noise_weight_, self.noise_bounds_, self.noise_log_density_
+
+    def _set_noise(self, box: Box, share: float) -> None:
+        self.noise_weight_, self.noise_bounds_ = float(share), np.array(box.bounds)
+        self.noise_log_density_ = -box.log_volume
 
     def _log_weights(self, gaussians: Gaussians) -> Array:
         weights = as_parameter(self.weights_, "weights_", gaussians.means.shape[:1])
         if least(weights) < 0 or not any_of(weights):
             raise ValueError("weights_ must be non-negative, and not all zero.")
-        return log_of(weights)
+        return log_of(np.append(weights, self._noise_share()) if gaussians.box else weights)
 
     def _given_weights(self) -> tuple[Any, int]:
         """What `_log_weights` follows from, unchecked, and its form."""
@@ -183,8 +212,17 @@ class MixtureModel(DensityMixin, Estimator):
         weights, form = self._given_weights()
         factors = getattr(self, "precisions_cholesky_", None)
         wanted = by_component, scores, labels
-        if found := evaluate_small(
-            table, self._kind(), weights, self.means_, factors, wanted, form, allows_nan=allows_nan
+        if not self._has_noise and (
+            found := evaluate_small(
+                table,
+                self._kind(),
+                weights,
+                self.means_,
+                factors,
+                wanted,
+                form,
+                allows_nan=allows_nan,
+            )
         ):
             return found
         gaussians = self._gaussians()
@@ -202,12 +240,18 @@ class MixtureModel(DensityMixin, Estimator):
 
     @row_by_row
     def predict(self, X: ArrayLike) -> Array:
-        """The most probable component of each row, of shape (n_samples,)."""
-        return self._evaluate(X, by_component=False, scores=False, labels=True)[2]
+        """The most probable component of each row, of shape (n_samples,). Noise is -1."""
+        labels = self._evaluate(X, by_component=False, scores=False, labels=True)[2]
+        if self._has_noise:
+            labels[labels == len(self.means_)] = -1
+        return labels
 
     @row_by_row
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Each component's probability for each row, of shape (n_samples, n_components)."""
+        """Each component's probability for each row, of shape (n_samples, n_components).
+
+        Any noise has one more column, the last.
+        """
         return self._evaluate(X, by_component=True, scores=True, labels=False)[0]
 
     @row_by_row
@@ -232,12 +276,18 @@ class MixtureModel(DensityMixin, Estimator):
         return evidence.log_likelihood / evidence.n_rows
 
     @row_by_row
-    def impute(self, X: ArrayLike) -> Array:
-        """X as a new array, with each NaN replaced by its mean given the row's other cells."""
+    def impute(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """X as a new array, with each NaN replaced by its mean given the row's other cells.
+
+        With `return_std`, a second array holds each cell's standard deviation given those others,
+        which is 0 where the cell is known.
+        """
+        check_flag(return_std, "return_std")
         gaussians = self._gaussians()
-        return impute(
-            self._read_rows(X, gaussians), gaussians, self._log_weights(gaussians), self.n_jobs
-        )
+        table = self._read_rows(X, gaussians)
+        deviations = np.zeros(table.shape, float_dtype(table.dtype)) if return_std else None
+        filled = impute(table, gaussians, self._log_weights(gaussians), self.n_jobs, deviations)
+        return (filled, deviations) if return_std else filled
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw independent rows from the mixture.
@@ -252,11 +302,17 @@ class MixtureModel(DensityMixin, Estimator):
         -------
         X : ndarray of shape (n_samples, n_features)
         components : ndarray of shape (n_samples,)
+            Noise is -1.
         """
         parameters = self._parameters()
         n_samples = check_integer(n_samples, "n_samples", 1)
         rng = as_random_state(self.random_state if random_state is None else random_state)
-        return draw_samples(self._kind(), *parameters, n_samples, rng)
+        rows, components = draw_samples(self._kind(), *parameters, n_samples, rng)
+        if self._has_noise:
+            is_noise = rng.random(n_samples) < self._noise_share()
+            rows[is_noise] = rng.uniform(*self._box(rows.shape[1]).bounds, rows[is_noise].shape)
+            components[is_noise] = -1
+        return rows, components
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -39,7 +39,7 @@ def profile_table(source: RowSource, *, find_relations: bool) -> Columns:
         Moments(np.ones(1), columns.middles[None], np.diag(columns.scales**2)[None])
     )
     # A column's variance given the earlier ones, over its own. EM nears 0 only step by step.
-    _, _, (covariance,), (factor,) = problem.run_accelerated(
+    _, _, (covariance,), (factor,), _ = problem.run_accelerated(
         start, _TABLE_TOL, _TABLE_STEPS
     ).mixture.gaussians
     columns.is_dependent[factor.diagonal() ** -2 >= _NEARLY_FLAT * covariance.diagonal()] = False

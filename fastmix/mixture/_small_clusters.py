@@ -13,7 +13,8 @@ from fastmix._data.dense import ArraySource
 from fastmix._data.sources import RowBlock
 from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
-from fastmix._gaussian.evaluation import evaluate, impute
+from fastmix._gaussian.evaluation import evaluate
+from fastmix._gaussian.imputation import impute
 from fastmix._gaussian.plan import careful_plan, cycles_per_row
 from fastmix._kernels.gaussian.moves import merge, merge_losses
 from fastmix._kernels.gaussian.small_clusters import find_group, n_worst_rows

@@ -54,7 +54,7 @@ def step_on_chunk(problem: Problem, mixture: Mixture, weight_seen: float) -> tup
     share = -math.expm1(-_FADING * math.log1p(problem.source.total_weight / weight_seen))
     covariances = problem.floor.remove(problem.kind, mixture.gaussians.covariances)
     past = Moments(
-        mixture.weights * ((1 - share) / mixture.weights.sum()),
+        mixture.weights * ((1 - share) / (1.0 if problem.box else mixture.weights.sum())),
         mixture.gaussians.means,
         covariances,
     )

@@ -138,8 +138,12 @@ def _turn(rule: Rule, state: State, p: int, q: int) -> float:
             along_p = _along(limits[own, p], limits[own, q], cross, cosine, sine)
             along_q, widening = _along(limits[own, q], limits[own, p], cross, cosine, -sine), 1.0
             for c in range(own, own + size):
-                widening = along_p / variances[c, p] if along_p > widening * variances[c, p] else widening
-                widening = along_q / variances[c, q] if along_q > widening * variances[c, q] else widening
+                widening = (
+                    along_p / variances[c, p] if along_p > widening * variances[c, p] else widening
+                )
+                widening = (
+                    along_q / variances[c, q] if along_q > widening * variances[c, q] else widening
+                )
             is_allowed &= own_gain >= (widening - 1) * len(axes) / 2
             if is_allowed:
                 limits[own, p], limits[own, q] = along_p, along_q
@@ -174,11 +178,31 @@ def _compose(rule: Rule, state: State) -> None:
 
 
 @subroutine
+def extrapolate_axes(now: State, before: State, momentum: float, out: State) -> None:
+    """Give `out` the shared axes of `now`, turned further away from those of `before`.
+
+    Rotations of one pair at a time converge slowly where the components disagree on their axes.
+    """
+    axes = out.axes[0]
+    combine(axes.flat, 1 + momentum, now.axes.flat, -momentum, before.axes.flat)
+    for p in range(len(axes)):  # Gram and Schmidt's process
+        for q in range(p):
+            combine(axes[p], 1.0, axes[p], -_inner(axes, p, axes, q), axes[q])
+        length = math.sqrt(_inner(axes, p, axes, p))
+        if not length > 0.5:  # some axes have changed places
+            return
+        combine(axes[p], 1 / length, axes[p], 0.0, axes[p])
+    out.keeps_axes = True
+
+
+@subroutine
 def constrain_matrices(rule: Rule, state: State, previous: State) -> None:
     """Turn the state's scatter matrices into the family's covariances, from the previous axes."""
     count, n_features = state.means.shape
     _write_limit(rule)
-    if previous.has_axes:
+    if state.keeps_axes:
+        state.keeps_axes = False
+    elif previous.has_axes:
         copy(state.axes.flat, previous.axes.flat)
     else:
         _first_axes(rule, state, previous.covariances)

@@ -51,6 +51,12 @@ class Fit(Struct):
     centres = Table("n_components", "n_features")
     seeds = Table("n_components", dtype=np.int64)
 
+    # Unless all these starts fail, the search tries nothing else.
+    n_borrowed = number(int)
+    borrowed_mass = Table("n_borrowed", "n_components")
+    borrowed_means = Table("n_borrowed", "n_components", "n_features")
+    borrowed_covariances = Table("n_borrowed", "n_covariances", "height", "n_features")
+
     trial_tolerance = number(float)
     trial_steps = number(int)  # at the most
     patience = number(int)  # moves that may fail in a row

@@ -54,9 +54,11 @@ class GappyDiagonalSums(NamedTuple):
 
 
 class Imputation(NamedTuple):
-    """In place of sums: adds each component's share of the conditional means to `filled`."""
+    """In place of sums: the moments of each gap over the Gaussians, by West's (1979) updates."""
 
-    filled: Array
+    mass: Array  # for each row
+    means: Array
+    scatter: Array  # the variance times the mass
     model: GappyFullModel
 
 
@@ -148,15 +150,22 @@ def _impute(
     sums: Imputation, part: int, work: Workspace, worker: int, n_features: int, span: int
 ) -> None:
     tile, gaps, rows = work.tile[worker], work.gaps[worker], work.rows[worker]
+    solved = work.solved[worker]
     for c in range(len(sums.model.precisions)):
         mean, precision = sums.model.complete.means[c], sums.model.precisions[c]
         resp = work.resp[worker, c]
         for t in range(span):
             missing = gaps[t, : gaps[t, -1]]
             if len(missing) and resp[t]:
-                _fill_row(mean, precision, missing, tile, t, work.solved[worker])
-                for j in missing:
-                    sums.filled[rows[t], j] += resp[t] * tile[j, t]
+                _fill_row(mean, precision, missing, tile, t, solved)
+                row = rows[t]
+                earlier, share = sums.mass[row], resp[t] / (sums.mass[row] + resp[t])
+                sums.mass[row] += resp[t]
+                for a in range(len(missing)):
+                    j = missing[a]
+                    move = tile[j, t] - sums.means[row, j]
+                    sums.means[row, j] += share * move
+                    sums.scatter[row, j] += resp[t] * solved[a, a] + earlier * share * move * move
 
 
 @log_densities.register(GappyDiagonalModel)

@@ -13,9 +13,10 @@ from fastmix._engine.launch import run_job
 from fastmix._engine.routine import handle_signals, long_routine, routine, subroutine
 from fastmix._engine.threads import LAUNCH_CYCLES
 from fastmix._engine.view import Matrix
+from fastmix._kernels.gaussian.axes import extrapolate_axes
 from fastmix._kernels.gaussian.cholesky import SUCCESS
 from fastmix._kernels.gaussian.fisher import squared_mahalanobis, whiten_covariance
-from fastmix._kernels.gaussian.m_step import m_step
+from fastmix._kernels.gaussian.m_step import m_step, noise_mass
 from fastmix._kernels.gaussian.moments import MAX_SHIFT, centre_moments
 from fastmix._kernels.gaussian.pack import pack
 from fastmix._kernels.gaussian.state import Pass, Rule, Run, State
@@ -35,7 +36,8 @@ def _squared_length(rule: Rule, start: State, end: State) -> float:
 
     The step gains at most about this per row. Unlike a difference of likelihoods it needs no pass.
     """
-    change, length, stretch = rule.matrices[0], 0.0, 0.0
+    change, stretch, moved = rule.matrices[0], 0.0, noise_mass(end) - noise_mass(start)
+    length = moved * moved / (noise_mass(end) + 1e-16)
     # A constrained M-step can still be on its way when the moments have come to rest.
     is_constrained = len(rule.constraint.volumes) > 0
     before = start.covariances if is_constrained else start.row_covariances
@@ -61,12 +63,17 @@ def _squared_length(rule: Rule, start: State, end: State) -> float:
 
 
 @inline
+def _further_mass(now: float, before: float, momentum: float) -> float:
+    mass = now + momentum * (now - before)
+    return mass if mass > now / 4 else now / 4  # a fading component must not block the rest
+
+
+@inline
 def _extrapolate(rule: Rule, now: State, before: State, momentum: float, out: State) -> bool:
     """Move `now` further away from `before`. Says whether that gives a valid mixture."""
-    total = 0.0
+    total = _further_mass(noise_mass(now), noise_mass(before), momentum)
     for c in range(len(now.mass)):
-        mass, least = now.mass[c] + momentum * (now.mass[c] - before.mass[c]), now.mass[c] / 4
-        out.mass[c] = mass if mass > least else least  # a fading component must not block the rest
+        out.mass[c] = _further_mass(now.mass[c], before.mass[c], momentum)
         total += out.mass[c]
     combine(out.mass, 1 / total, out.mass, 0.0, out.mass)
     means, covariances = out.row_means.flat, out.row_covariances.flat
@@ -74,6 +81,8 @@ def _extrapolate(rule: Rule, now: State, before: State, momentum: float, out: St
     combine(means, momentum, means, 1.0, now.row_means.flat)
     combine(covariances, 1.0, now.row_covariances.flat, -1.0, before.row_covariances.flat)
     combine(covariances, momentum, covariances, 1.0, now.row_covariances.flat)
+    if (len(now.axes) == 1) & (before.has_axes > 0):
+        extrapolate_axes(now, before, momentum, out)
     return m_step(rule, out, now) == SUCCESS
 
 
@@ -120,12 +129,12 @@ def _e_step(rows: Pass, references: Matrix, end: State) -> float:
     run_job(rows.e_step, rows.n_rows)
     centre_moments(rows.tables[0], end.mass, end.row_means, end.row_covariances)
     combine(end.row_means.flat, 1.0, references.flat, 1.0, end.row_means.flat)
-    total = 0.0
+    total = rows.totals[0, 1]
     for c in range(len(end.mass)):
         total += end.mass[c]
     for c in range(len(end.mass)):
         end.mass[c] /= total
-    return (rows.total_score[0] + rows.model.shift * total) / rows.n_rows
+    return (rows.totals[0, 0] + rows.model.shift * total) / rows.n_rows
 
 
 @subroutine

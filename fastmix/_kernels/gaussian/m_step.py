@@ -20,6 +20,15 @@ _LEAST_MASS = float(10 * np.finfo(np.float64).eps)
 
 
 @subroutine
+def noise_mass(state: State) -> float:
+    """The share that the Gaussians leave to a noise component, or 0 if there is none."""
+    rest = 1.0
+    for c in range(len(state.mass)):
+        rest -= state.mass[c]
+    return rest if (len(state.log_weights) > len(state.mass)) & (rest > 0) else 0.0
+
+
+@subroutine
 def _factorise(rule: Rule, state: State) -> int:
     status, factors = factorise(state.covariances, state.factors, rule.n_jobs), state.factors
     for c in range(len(factors)):
@@ -107,7 +116,7 @@ def _use_fixed_means(rule: Rule, state: State) -> None:
     """Move the covariances from the rows' means to the fixed ones."""
     is_shared, fixed = len(state.covariances) < len(state.mass), rule.fixed.means
     for c in range(len(state.mass)):
-        share = state.mass[c] if is_shared else 1.0
+        share = state.mass[c] / (1 - noise_mass(state)) if is_shared else 1.0
         if state.mass[c]:
             add_outer_difference(
                 state.covariances[0 if is_shared else c], share, state.means[c], fixed[c]
@@ -143,12 +152,15 @@ def m_step(rule: Rule, state: State, previous: State) -> int:
     if rule.is_variational:
         apply_prior(rule, state)
     else:
-        least, total = _LEAST_MASS / rule.n_rows, 0.0
+        least, total, noise = _LEAST_MASS / rule.n_rows, 0.0, noise_mass(state)
         for c in range(len(mass)):
             total += mass[c] + least
         for c in range(len(mass)):
             weight = rule.fixed.weights[c] if rule.fixes_weights else (mass[c] + least) / total
-            state.weights[c], state.log_weights[c] = weight, math.log(weight)
+            state.weights[c] = weight = weight * (1 - noise)
+            state.log_weights[c] = math.log(weight)
+        if len(state.log_weights) > len(mass):
+            state.log_weights[len(mass)] = math.log(noise + least)
     for c in range(count if rule.fixes_covariances else 0):
         _copy_covariance(state, rule.fixed, c)
     status, is_free = SUCCESS, (rule.fixes_covariances == 0) & (len(rule.constraint.volumes) == 0)

@@ -5,6 +5,7 @@ import math
 from fastmix._engine.routine import routine, subroutine
 from fastmix._engine.target import BLOCK
 from fastmix._engine.view import Matrix, Stack, Vector
+from fastmix._kernels.gaussian.noise import LOG_WEIGHT
 from fastmix._kernels.gaussian.state import Model
 from fastmix._kernels.linalg import SECOND, copy, multiply
 
@@ -61,6 +62,8 @@ def pack(log_weights: Vector, means: Matrix, factors: Stack, model: Model) -> bo
     for c in range(count):
         offsets[c] -= highest
     model.shift = highest - n_features * LOG_ROOT_TWO_PI
+    if len(model.noise):
+        model.noise[LOG_WEIGHT] = log_weights[count] - model.shift
     if len(model.gap_terms):
         _pack_gap_terms(factors, model)
     return is_upper and alarm == 0 and highest > -math.inf

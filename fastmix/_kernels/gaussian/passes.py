@@ -11,6 +11,7 @@ from fastmix._engine.simd import fill, lanes, load, minimum, store, total
 from fastmix._engine.target import STRIP
 from fastmix._kernels.gaussian.density import log_densities
 from fastmix._kernels.gaussian.expanded import expand
+from fastmix._kernels.gaussian.noise import append_noise, leave_noise_out, score_noise
 from fastmix._kernels.gaussian.responsibility import (
     certain_densities,
     load_weights,
@@ -23,15 +24,17 @@ from fastmix._kernels.tile import list_rows, load_tile, load_tile_by_column, who
 from fastmix._kernels.transpose import write_transposed
 
 NO_LABELS = read_only(np.full(1, -1, np.int32))
+NO_NOISE = np.empty(0)
 
 
 class Input(NamedTuple):
     X: Array
     weights: Array  # empty if all are 1
     origin: Array  # subtracted from every row; its dtype is that of the arithmetic
-    n_components: int
+    n_components: int  # with any noise component, which is the last
     n_terms: int  # 0 unless the stages are those of expanded.py
     first_column: int = -1  # unless negative, X is transposed and the rows start there
+    noise: Array = NO_NOISE  # packed as in noise.py
 
 
 class Output(NamedTuple):
@@ -57,6 +60,15 @@ def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: i
     return span
 
 
+@stage
+def _densities(data: Input, model: Any, work: Workspace, worker: int, span: int) -> None:
+    if len(data.noise):
+        score_noise(data.noise, work, worker, span)  # before any gap is filled
+    log_densities(model, work, worker, len(data.origin), span)
+    if len(data.noise):
+        append_noise(work, worker, data.n_components - 1, span)
+
+
 @kernel
 def expect_and_sum(
     part: Part,
@@ -66,26 +78,28 @@ def expect_and_sum(
     cutoff: float,
     work: Workspace,
     sums: Any,
-    scores: Array,
+    totals: Array,
 ) -> None:
-    """The fused pass of EM: add each part's moments to `sums`, and its total score to `scores`.
+    """The fused pass of EM: each part's moments go to `sums`, its score and noise mass to `totals`.
 
     Unless the first of the `labels` is negative, each row goes wholly to its own component, and
     the model is not used.
     """
     worker, n_features, n_components = part.worker, len(data.origin), data.n_components
-    resp, score = work.resp[worker], 0.0
+    resp, score, noise_mass = work.resp[worker], 0.0, 0.0
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
         span = _start_tile(data, start, n_rows, work, worker)
         if labels[0] >= 0:
             certain_densities(labels, work.rows[worker], n_components, span, resp)
         else:
-            log_densities(model, work, worker, n_features, span)
+            _densities(data, model, work, worker, span)
         n_pooled = 0 if len(data.weights) else n_rows
         score += normalise(resp, n_components, span, cutoff, work.per_row[worker], n_pooled)
+        if len(data.noise):
+            noise_mass += leave_noise_out(work, worker, n_components - 1, span)
         add_moments(sums, part.number, work, worker, n_features, span)
-    scores[part.number] = score
+    totals[part.number, 0], totals[part.number, 1] = score, noise_mass
 
 
 @kernel
@@ -132,7 +146,7 @@ def evaluate(
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
         span = _start_tile(data, start, n_rows, work, worker)
-        log_densities(model, work, worker, len(data.origin), span)
+        _densities(data, model, work, worker, span)
         if len(out.labels) or not len(out.scores):
             alarm += most_likely(resp, n_components, span, labels)
             for t in range(n_rows if len(out.labels) else 0):

@@ -8,7 +8,12 @@ from fastmix._kernels.gaussian.fit import Fit, run_from_current, shrink_current
 from fastmix._kernels.gaussian.metrics import standardise
 from fastmix._kernels.gaussian.moves import merge_losses
 from fastmix._kernels.gaussian.spikes import has_spike, widen_spikes
-from fastmix._kernels.gaussian.starts import SEPARATING, start_from_kmeans, start_from_move
+from fastmix._kernels.gaussian.starts import (
+    SEPARATING,
+    start_from_borrowed,
+    start_from_kmeans,
+    start_from_move,
+)
 from fastmix._kernels.gaussian.state import State
 from fastmix._kernels.linalg import copy
 
@@ -75,6 +80,11 @@ def search(fit: Fit, uniforms: Matrix) -> None:
     """Leave the best mixture that is found in `fit.best`. Each row of `uniforms` seeds a start."""
     table, view = fit.table, fit.view
     view.n_rows, fit.bound, fit.is_sound = table.n_rows, -math.inf, False
+    for number in range(fit.n_borrowed):
+        if start_from_borrowed(fit, number):
+            _run_trial(fit)
+    if fit.bound > -math.inf:
+        return
     copy(view.weights, table.weights)
     standardise(table.columns, head(table.weights, table.n_rows), fit.standard, fit.deviations)
     metric = 0

@@ -19,7 +19,7 @@ from fastmix._kernels.gaussian.m_step import m_step
 from fastmix._kernels.gaussian.metrics import invariant_coordinates
 from fastmix._kernels.gaussian.moves import merge, merge_losses, seed, split
 from fastmix._kernels.gaussian.pack import log_root_determinant
-from fastmix._kernels.linalg import combine
+from fastmix._kernels.linalg import combine, copy
 
 STANDARD, INVARIANT, SEPARATING, N_METRICS = range(4)
 LLOYD_STEPS, _LLOYD_TOL = 8, 3e-3
@@ -75,6 +75,17 @@ def start_from_kmeans(fit: Fit, metric: int, uniforms: Vector) -> bool:
     else:
         ask_host(fit, KMEANS)
     return start_from_partition(fit)
+
+
+@subroutine
+def start_from_borrowed(fit: Fit, number: int) -> bool:
+    """Make one of the borrowed starts current. False if it is not positive definite."""
+    state = fit.run.current
+    copy(state.mass, fit.borrowed_mass[number])
+    copy(state.row_means.flat, fit.borrowed_means[number].flat)
+    copy(state.row_covariances.flat, fit.borrowed_covariances[number].flat)
+    state.has_axes = False
+    return m_step(fit.rule, state, state) == SUCCESS
 
 
 @inline

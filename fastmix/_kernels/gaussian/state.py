@@ -13,6 +13,7 @@ from fastmix._engine.launch import Job
 from fastmix._engine.struct import Nested, Struct, Table, number
 from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import round_up
+from fastmix._kernels.gaussian.noise import LOG_WIDTHS
 from fastmix._kernels.gaussian.scatter import SECOND
 from fastmix._kernels.gaussian.workspace import padded_features
 
@@ -36,6 +37,7 @@ class Sizes(NamedTuple):
     n_constrained: int = 0  # covariances that are stored apart, but share something
     n_axis_sets: int = 0  # of those, if they are matrices
     has_noise: bool = False
+    n_borrowed: int = 0  # room for starts from other models
 
     @property
     def n_covariances(self) -> int:
@@ -52,6 +54,14 @@ class Sizes(NamedTuple):
     @property
     def axis_width(self) -> int:
         return self.width if self.n_axis_sets else 0
+
+    @property
+    def n_weights(self) -> int:
+        return self.n_components + self.has_noise
+
+    @property
+    def n_noise_terms(self) -> int:
+        return LOG_WIDTHS + self.n_features if self.has_noise else 0
 
     @property
     def n_packed(self) -> int:
@@ -94,12 +104,13 @@ class Posterior(Struct):
 class State(Struct):
     """A mixture, and the moments that it was made from."""
 
-    mass = Table(_K)  # shares of the total
+    mass = Table(_K)  # shares of the total. Any noise component has the rest
     row_means = Table(_K, _D)
     row_covariances = Table(*_COVARIANCES)
 
     weights = Table(_K)
-    log_weights = Table(_K)  # what the E-step adds to each component's log density
+    # What the E-step adds to each component's log density, and last to any noise component's.
+    log_weights = Table("n_weights")
     means = Table(_K, _D)
     covariances = Table(*_COVARIANCES)
     factors = Table(*_COVARIANCES)  # U, with U U^T the precision
@@ -107,6 +118,7 @@ class State(Struct):
     posterior = Nested(Posterior)
 
     has_axes = number(bool)
+    keeps_axes = number(bool)  # the next M-step starts from these, and not from the previous ones
     axes = Table("n_axis_sets", _D, "axis_width")  # the covariances' eigenvectors, as rows
 
 
@@ -191,6 +203,7 @@ class Model(Struct):
     panels = Table("n_covariances", "n_panels", "width", BLOCK)
     inverse_deviations = Table("n_packed", "width")
     gap_terms = Table("n_gappy", *_COVARIANCE)  # precisions, or what stands in for a diagonal's gap
+    noise = Table("n_noise_terms")
 
 
 class Pass(Struct):
@@ -204,7 +217,7 @@ class Pass(Struct):
     # Unless the first is negative, these take the place of responsibilities.
     partition = Table("span", dtype=np.int32)
     tables = Table(1, _K, "n_sums", "width")
-    total_score = Table(1)
+    totals = Table(1, 2)
 
     evaluation = Nested(Job)
     labels = Table("span", dtype=np.int64)

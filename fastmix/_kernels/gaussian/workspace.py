@@ -35,7 +35,7 @@ class Workspace(NamedTuple):
 
 
 # Rows of Workspace.per_row.
-WEIGHT, SCORE, PICKED_RESP = range(3)
+WEIGHT, SCORE, PICKED_RESP, NOISE = range(4)
 
 
 @reused
@@ -66,7 +66,7 @@ def workspace(
         strip=table(height, width),
         weighted=table(BLOCK),
         resp=table(round_up(n_components, BLOCK if n_terms else 2)),
-        per_row=table(3),
+        per_row=table(4),
         gaps=np.empty((n_workers, tile_rows * has_gaps, n_features + 1), np.int32),
         solved=table((n_features + 1) * has_gaps, round_up(n_features, line)),
     )

@@ -1,0 +1,58 @@
+"""`noise=True`: the box that the noise fills, and starts that leave the clutter to it."""
+
+import math
+
+import numpy as np
+
+from fastmix._data.sources import RowBlock, RowSource
+from fastmix._engine.memory import Array
+from fastmix._gaussian.parameters import Box
+from fastmix.mixture._em import Mixture, Problem
+
+FIRST_SHARE = 0.1  # of the noise, in a start that was found without it
+
+
+def _extremes(block: RowBlock) -> Array:
+    return np.array([np.fmin.reduce(block.X), np.fmax.reduce(block.X)], np.float64)
+
+
+def _around_both(a: Array, b: Array) -> Array:
+    return np.array([np.fmin(a[0], b[0]), np.fmax(a[1], b[1])])
+
+
+def _bounds(source: RowSource) -> Array:
+    bounds = source.reduce(_extremes, _around_both, source.n_features)
+    if not np.isfinite(bounds).all():
+        source.check_finite()
+    return bounds
+
+
+def box_around(problem: Problem) -> Box:
+    """The least box that holds the rows, before any rounding.
+
+    Where all the rows are flat it is as wide as a Gaussian is, so that such columns favour neither.
+    """
+    (low, high), columns, floor = _bounds(problem.source), problem.profile, problem.floor
+    flat_widths = np.sqrt(2 * math.pi * floor.under(np.zeros(len(low))))
+    if problem.kind.is_isotropic and not columns.is_constant.all():
+        flat_widths[:] = columns.scales[~columns.is_constant].mean()
+    margins = np.where(columns.is_constant, flat_widths, columns.steps) / 2
+    box = Box.between(np.nextafter([low - margins, high + margins], [[-np.inf], [np.inf]]))
+    if not (problem.kind.has_matrices and columns.is_dependent.any()):
+        return box
+    widths = np.where(columns.is_dependent & (flat_widths > 0), flat_widths, box.widths)
+    return box._replace(log_volume=float(np.log(np.minimum(widths, box.widths)).sum()))
+
+
+def widened(box: Box, source: RowSource) -> Box:
+    """The box, grown to hold these rows too."""
+    grown = Box.between(_around_both(box.bounds, _bounds(source)))
+    return grown._replace(
+        log_volume=grown.log_volume + box.log_volume - Box.between(box.bounds).log_volume
+    )
+
+
+def with_noise(box: Box | None, mixture: Mixture, share: float) -> Mixture:
+    """A start with the same Gaussians in the same proportions, and this share of noise."""
+    weights = mixture.weights * ((1 - share) / mixture.weights.sum())
+    return Mixture.given(weights, mixture.gaussians._replace(box=box))
