@@ -38,10 +38,13 @@ def _squared_length(rule: Rule, start: State, end: State) -> float:
     """
     change, stretch, moved = rule.matrices[0], 0.0, noise_mass(end) - noise_mass(start)
     length = moved * moved / (noise_mass(end) + 1e-16)
-    # A constrained M-step can still be on its way when the moments have come to rest.
-    is_constrained = len(rule.constraint.volumes) > 0
-    before = start.covariances if is_constrained else start.row_covariances
-    after = end.covariances if is_constrained else end.row_covariances
+    # A constrained M-step can still be on its way when the moments have come to rest. But too few
+    # rows leave some axes undetermined, or draw them on towards a spike without end.
+    follows_model = len(rule.constraint.volumes) > 0
+    for c in range(len(end.mass) if len(end.axes) else 0):
+        follows_model &= end.mass[c] * rule.n_rows > rule.own_rank + 0.5
+    before = start.covariances if follows_model else start.row_covariances
+    after = end.covariances if follows_model else end.row_covariances
     for c in range(len(end.mass)):
         own = c if c < len(end.factors) else 0
         if own == c:
