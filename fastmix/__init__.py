@@ -7,6 +7,8 @@ from fastmix.mixture import (
     BayesianGaussianMixture,
     DegenerateFitWarning,
     GaussianMixture,
+    GaussianMixtureClassifier,
+    GaussianMixtureImputer,
     GaussianMixtureSearch,
 )
 from fastmix.neighbors import (
@@ -22,6 +24,8 @@ __all__ = [
     "BayesianGaussianMixture",
     "DegenerateFitWarning",
     "GaussianMixture",
+    "GaussianMixtureClassifier",
+    "GaussianMixtureImputer",
     "GaussianMixtureSearch",
     "KMeans",
     "KNeighborsClassifier",

@@ -43,9 +43,9 @@ def _lazy_results(estimator: Any, method: Callable[..., Any], X: Any, settings: 
 
     table = estimator._read_table(X, reset=False, lazy=True)
     # A snapshot: the results must not change if the estimator is fitted again or edited.
-    model = estimator._snapshot(n_jobs=threads_per_task(estimator.n_jobs), verbose=0)
-    for name in ("feature_names_in_", "labels_"):
-        vars(model).pop(name, None)
+    model = estimator._for_plain_rows(threads_per_task(estimator.n_jobs))
+    model.verbose = 0
+    vars(model).pop("labels_", None)
     for name, value in vars(model).items():
         if name.endswith("_") and isinstance(value, np.ndarray):
             setattr(model, name, value.copy())
@@ -78,8 +78,8 @@ def row_by_row(method: Method) -> Method:
 
 
 @functools.cache
-def _defaults(kind: type) -> dict[str, Any]:
-    parameters = inspect.signature(kind).parameters.values()
+def _defaults(constructor: Callable[..., None]) -> dict[str, Any]:
+    parameters = inspect.signature(constructor).parameters.values()
     return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
@@ -96,6 +96,17 @@ class Estimator(BaseEstimator):
         """A copy that shares this estimator's arrays and index."""
         model = object.__new__(type(self))
         model.__dict__ = vars(self) | changes
+        return model
+
+    def _lend_columns(self, model: "Estimator") -> None:
+        """Give an inner model this one's width and column names."""
+        for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
+            setattr(model, name, getattr(self, name))
+
+    def _for_plain_rows(self, n_jobs: int | None) -> Self:
+        """A snapshot for rows whose column names have been checked and dropped."""
+        model = self._snapshot(n_jobs=n_jobs)
+        model.__dict__.pop("feature_names_in_", None)
         return model
 
     def _trial(self, n_features: int) -> tuple["Estimator", Array]:
@@ -150,7 +161,9 @@ class Estimator(BaseEstimator):
                 f"This model was saved in format {version}, and this fastmix reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade fastmix."
             )
-        self.__dict__.update(_defaults(type(self)))  # for parameters that came after the pickle
+        self.__dict__.update(
+            _defaults(type(self).__init__)
+        )  # for parameters that came after the pickle
         self.__dict__.update({name: value for name, value in state.items() if name != _FORMAT_KEY})
         if "n_features_in_" in state:
             self._derive()

@@ -136,6 +136,16 @@ class CovarianceType(NamedTuple):
             return np.broadcast_to(values, (n_components, n_features, n_features))
         return self.diagonals(values)[:, None, :] * np.eye(n_features)
 
+    def converted(
+        self, values: Array, to: "CovarianceType", n_components: int, n_features: int
+    ) -> Array:
+        """The covariances in the shape of a type that is not shared, less what that cannot hold."""
+        if to.has_matrices:
+            return self.as_matrices(values, n_components, n_features)
+        variances = np.empty((n_components, 1, n_features))
+        variances[:, 0] = self.diagonals(values)
+        return to.constrained(variances)
+
     def identity(self, n_components: int, n_features: int) -> Array:
         """Unit covariances, which are their own precisions and factors."""
         unit = np.zeros(self.shape(n_components, n_features))

@@ -42,7 +42,8 @@ class Gaussians(NamedTuple):
     box: Box | None = None
 
     def sizes(self, has_gaps: bool = False) -> Sizes:
-        return self.kind.sizes(*self.means.shape, has_gaps=has_gaps, has_noise=self.box is not None)
+        count, n_features = self.means.shape
+        return self.kind.sizes(count, n_features, has_gaps, has_noise=self.box is not None)
 
 
 def log_of(weights: Array) -> Array:

@@ -184,7 +184,7 @@ class Problem:
         twin = object.__new__(Problem)
         twin.__dict__ = vars(self) | changes
         twin._rule = None
-        if "source" in changes or "box" in changes:
+        if changes.keys() & {"source", "kind", "box"}:
             twin._bound_pass = None
         return twin
 

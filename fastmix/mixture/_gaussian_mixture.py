@@ -355,8 +355,7 @@ class GaussianMixture(EMEstimator):
         given = as_parameter(_distribution.in_order_of(known, names, values), "values", known.shape)
         noise_share = 0.0
         if self._has_noise:
-            seen = self.marginal(known)
-            vars(seen).pop("feature_names_in_", None)
+            seen = self.marginal(known)._for_plain_rows(self.n_jobs)
             noise_share = min(seen.predict_proba(given[None])[0, -1], _MOST_NOISE)
         return self._over_columns(
             _distribution.conditional(self._kind(), model, known, given, rest), rest, noise_share

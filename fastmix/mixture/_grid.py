@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._data.checks import is_auto
+from fastmix._data.checks import check_integer, check_option, is_auto
 from fastmix._data.progress import Advance, progress, silent
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.tasks import map_on_threads
 from fastmix._engine.threads import thread_count
-from fastmix._gaussian.covariance import CovarianceType
+from fastmix._gaussian.covariance import FAMILY_NAMES, CovarianceType
 from fastmix._gaussian.moments import Moments
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.degeneracy import Collapses
@@ -43,6 +43,28 @@ class Entry(NamedTuple):
     run: Run
     row: dict[str, Any]  # of `results_`
     spikes: Array  # for each column, whether a component sits on one value there
+
+
+def _as_list(values: Any, name: str) -> list[Any]:
+    listed = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    if not listed:
+        raise ValueError(f"{name} must not be empty.")
+    return listed
+
+
+def grid_of(source: RowSource, sizes: Any, types: Any, name_of_types: str) -> list[Cell]:
+    """The models to try, of these sizes and types. Either may be one value or several."""
+    sizes, types = _as_list(sizes, "n_components"), _as_list(types, name_of_types)
+    for size in sizes:
+        check_integer(size, "n_components", 1)
+    for name in types:
+        check_option(name, name_of_types, FAMILY_NAMES)
+    source.check_enough_rows(min(sizes), "n_components")
+    kinds = [FAMILY_NAMES[name] for name in types]
+    if source.n_observations <= source.n_features:  # these are slow, and could only collapse
+        kinds = [kind for kind in kinds if not (kind.has_matrices and kind.is_constrained)] or kinds
+    cells = (Cell(int(size), kind) for kind in kinds for size in sizes if size <= source.n_rows)
+    return list(dict.fromkeys(cells))
 
 
 def rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
@@ -88,13 +110,8 @@ def _entry(model: GaussianMixture, problem: Problem, run: Run) -> Entry:
 
 def _as_start(kind: CovarianceType, mixture: Mixture) -> Moments:
     """The mixture's parameters, in the storage of a constrained family."""
-    values, shape = mixture.state, mixture.state.means.shape
-    own = mixture.gaussians.covariances
-    if kind.has_matrices:
-        return Moments(values.mass, values.means, mixture.kind.as_matrices(own, *shape))
-    variances = np.empty(shape)
-    variances[:] = mixture.kind.diagonals(own)
-    return Moments(values.mass, values.means, kind.constrained(variances[:, None]))
+    (own, means, covariances, *_), mass = mixture.gaussians, mixture.state.mass
+    return Moments(mass, means, own.converted(covariances, kind, *means.shape))
 
 
 class _Fitter:
@@ -140,8 +157,8 @@ def fit_grid(
     source: RowSource,
     columns: Columns,
     grid: Sequence[Cell],
-    criterion: str,
-    verbose: int,
+    criterion: str = "bic",
+    verbose: int = 0,
 ) -> list[Entry]:
     """An entry for each cell. Of cells that are the same model, the first is fitted for all.
 

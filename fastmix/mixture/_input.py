@@ -48,12 +48,15 @@ def check_no_empty_column(source: RowSource) -> None:
             raise ColumnError(message, "X", column)
 
 
-def source_to_fit(table: Any, sample_weight: Any, missing: str, n_jobs: int | None) -> RowSource:
-    """A `mixture_source` that has enough to fit."""
-    source = mixture_source(table, sample_weight, missing, n_jobs)
+def check_enough_to_fit(source: RowSource) -> None:
     if source.n_observations < 2:
         raise ValueError("X has 1 sample, and a mixture needs at least 2.")
     check_no_empty_column(source)
+
+
+def source_to_fit(table: Any, sample_weight: Any, missing: str, n_jobs: int | None) -> RowSource:
+    """A `mixture_source` that has enough to fit."""
+    check_enough_to_fit(source := mixture_source(table, sample_weight, missing, n_jobs))
     return source
 
 

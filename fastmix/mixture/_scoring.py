@@ -310,7 +310,8 @@ class MixtureModel(DensityMixin, Estimator):
         rows, components = draw_samples(self._kind(), *parameters, n_samples, rng)
         if self._has_noise:
             is_noise = rng.random(n_samples) < self._noise_share()
-            rows[is_noise] = rng.uniform(*self._box(rows.shape[1]).bounds, rows[is_noise].shape)
+            low, high = self._box(rows.shape[1]).bounds
+            rows[is_noise] = rng.uniform(low, high, rows[is_noise].shape)
             components[is_noise] = -1
         return rows, components
 

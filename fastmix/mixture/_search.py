@@ -11,10 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from fastmix._data.checks import check_integer, check_option
 from fastmix._data.estimator import Estimator, atomic
 from fastmix._data.randomness import as_seed
-from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import FAMILIES, FAMILY_NAMES
-from fastmix._kernels.gaussian.columns import Columns
+from fastmix._gaussian.covariance import FAMILIES
 from fastmix.mixture._diagnosis import (
     SPIKE_REMEDY,
     as_warnings,
@@ -22,7 +20,7 @@ from fastmix.mixture._diagnosis import (
     too_little_weight,
 )
 from fastmix.mixture._gaussian_mixture import GaussianMixture
-from fastmix.mixture._grid import Cell, fit_grid, rank
+from fastmix.mixture._grid import fit_grid, grid_of, rank
 from fastmix.mixture._input import (
     names_missing_option,
     source_to_fit,
@@ -31,13 +29,6 @@ from fastmix.mixture._scoring import CRITERIA
 from fastmix.mixture._slopes import profile_table
 
 _GRID_SETTINGS = ("n_components", "covariance_types", "criterion", "verbose")
-
-
-def _as_list(values: Any, name: str) -> list[Any]:
-    listed = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
-    if not listed:
-        raise ValueError(f"{name} must not be empty.")
-    return listed
 
 
 class GaussianMixtureSearch(DensityMixin, Estimator):
@@ -106,22 +97,6 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def _grid(self, source: RowSource) -> list[Cell]:
-        sizes = _as_list(self.n_components, "n_components")
-        types = _as_list(self.covariance_types, "covariance_types")
-        for size in sizes:
-            check_integer(size, "n_components", 1)
-        for name in types:
-            check_option(name, "covariance_types", FAMILY_NAMES)
-        source.check_enough_rows(min(sizes), "n_components")
-        grid = (
-            Cell(int(size), FAMILY_NAMES[name])
-            for name in types
-            for size in sizes
-            if size <= source.n_rows
-        )
-        return list(dict.fromkeys(grid))
-
     def _model(self) -> GaussianMixture:
         return GaussianMixture(
             **{key: value for key, value in self.get_params().items() if key not in _GRID_SETTINGS}
@@ -136,12 +111,11 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> list[Warning]:
         self._check_parameters()
         table = self._read_table(X, reset=True, lazy=True)
-        return self._fit_source(source_to_fit(table, sample_weight, self.missing, self.n_jobs))
-
-    def _fit_source(self, source: RowSource, columns: Columns | None = None) -> list[Warning]:
-        grid, template = self._grid(source), self._model()
+        source = source_to_fit(table, sample_weight, self.missing, self.n_jobs)
+        grid = grid_of(source, self.n_components, self.covariance_types, "covariance_types")
+        template, columns = self._model(), profile_table(source, find_relations=True)
         template.random_state = as_seed(self.random_state)
-        columns = columns or profile_table(source, find_relations=True)
+        self._lend_columns(template)
         entries = fit_grid(template, source, columns, grid, self.criterion, self.verbose)
         rows, spikes = [entry.row for entry in entries], [entry.spikes for entry in entries]
         # Ties go to the first in the grid, so a winner is always one that was fitted as itself.
@@ -152,8 +126,6 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
         self.best_params_ = {
             key: rows[self.best_index_][key] for key in ("n_components", "covariance_type")
         }
-        for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
-            setattr(self.best_estimator_, name, getattr(self, name))
         self.n_iter_ = self.best_estimator_.n_iter_
         findings = too_little_weight(source)
         if best["collapsed"]:

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
-from sklearn.utils.multiclass import check_classification_targets
 
 from fastmix._data.checks import check_option
 from fastmix._data.estimator import atomic, row_by_row
-from fastmix._data.reductions import all_finite, largest, least
+from fastmix._data.reductions import all_finite, largest
 from fastmix._data.tables import check_no_dates, in_memory_together, is_plain_table
+from fastmix._data.targets import check_given, check_length, encode_labels, unmasked
 from fastmix._distance.groups import Groups, one_group
 from fastmix._distance.ownership import Ownership
 from fastmix._distance.ragged import from_table
@@ -28,25 +28,6 @@ _BLOCK_CELLS = 1 << 22
 
 def _is_plain_column(y: Any) -> bool:
     return type(y) is np.ndarray and y.ndim == 1 and is_plain_table(y[:, None])
-
-
-def _unmasked(values: Any, name: str) -> Any:
-    """Targets or weights without their mask, which must hide nothing."""
-    if not np.ma.isMaskedArray(values):
-        return values
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} is masked at row {np.argwhere(values.mask)[0, 0]}.")
-    return values.data
-
-
-def _encode(labels: Array) -> tuple[Array, Array]:
-    """The classes in order, and each label's position among them."""
-    if labels.dtype.kind == "i" and least(labels) >= 0 and largest(labels) < len(labels) // 2:
-        is_used = np.bincount(labels) > 0  # such labels need neither a sort nor a check
-        positions = np.cumsum(is_used, dtype=np.int64) - 1
-        return np.flatnonzero(is_used).astype(labels.dtype), positions[labels]
-    check_classification_targets(labels)
-    return np.unique(labels, return_inverse=True)
 
 
 class _Voting(MultiOutputMixin, NeighborsBase):
@@ -76,12 +57,9 @@ class _Voting(MultiOutputMixin, NeighborsBase):
         self.verbose = verbose
 
     def _read_points_and_targets(self, X: Any, y: Any, dtype: Any) -> tuple[Any, Array]:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+        check_given(self, y)
         X, y = in_memory_together(X, y)
-        points, y = self._read_points(X), _unmasked(y, "y")
+        points, y = self._read_points(X), unmasked(y, "y")
         self._check_weights()
         if _is_plain_column(y) and all_finite(y):  # scikit-learn's checks outlast a small fit
             targets = np.asarray(y, dtype)
@@ -89,16 +67,13 @@ class _Voting(MultiOutputMixin, NeighborsBase):
             if dtype is not None:
                 check_no_dates(y, "y")
             targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
-        if len(targets) != self.n_samples_fit_:
-            raise ValueError(
-                f"Inconsistent numbers of samples: X has {self.n_samples_fit_}, y {len(targets)}."
-            )
+        check_length(targets, self.n_samples_fit_)
         return points, targets
 
     def _scored(self, score: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
         """scikit-learn's `score`, on lazy input that is read into memory in one graph."""
         X, y, sample_weight = in_memory_together(X, y, sample_weight)
-        return score(X, _unmasked(y, "y"), _unmasked(sample_weight, "sample_weight"))
+        return score(X, unmasked(y, "y"), unmasked(sample_weight, "sample_weight"))
 
     def _tally(self, groups: Groups | None) -> Any:
         """The targets of each group, in the form that predictions need."""
@@ -184,7 +159,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
         if targets.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
-        encoded = [_encode(column) for column in targets.reshape(len(targets), -1).T]
+        encoded = [encode_labels(column) for column in targets.reshape(len(targets), -1).T]
         self.outputs_2d_ = len(encoded) > 1
         self.classes_: Any = (
             [classes for classes, _ in encoded] if self.outputs_2d_ else encoded[0][0]

@@ -8,13 +8,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fastmix._data.checks import check_option
-from fastmix._gaussian.covariance import COVARIANCE_TYPES
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import FAMILIES
 from fastmix.mixture._scoring import CRITERIA
 from fastmix.plot import _style
 from fastmix.plot._models import fitted, fitted_mixture
 
 _LIKELIHOOD = "log-likelihood per row"
 _BOUND = "total variational lower bound"
+_STRUCTURES = ("VV", "EE", "VI", "II", "EI", "VE", "EV")  # shapes and axes
+_FEW_CURVES = 4
 
 
 def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
@@ -22,7 +25,8 @@ def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = No
 
     Each score includes the fit's `rounding_penalty`, as it does in the search's ranking. The chosen
     model has a ring. Collapsed fits are hollow and stay off the lines, because their scores mean
-    little.
+    little. Families that differ only in whether their volumes are equal share a colour, and the
+    equal one is dashed. With many families, scores far above the others are left off the top.
 
     Parameters
     ----------
@@ -45,29 +49,45 @@ def selection(search: Any, *, criterion: str | None = None, ax: Axes | None = No
     scores = results[criterion] + penalties
     collapsed, order = np.asarray(results["collapsed"], bool), counts.argsort()
     ax, handles = _style.axes_or_new(ax), []
-    for group, name in enumerate(COVARIANCE_TYPES):  # each type has the same look in every plot
-        own = order[kinds[order] == name]
+    best = search.best_params_
+    for name, kind in FAMILIES.items():  # each has the same look in every plot
+        own, group = order[kinds[order] == name], _STRUCTURES.index(kind.letters[1:])
         sound, hollow = own[~collapsed[own]], own[collapsed[own]]
-        look: dict[str, Any] = {"color": _style.colour(group), "marker": _style.marker(group)}
+        is_equal, is_best = kind.letters[0] == "E", name == best["covariance_type"]
+        look: dict[str, Any] = {
+            "color": _style.colour(group),
+            "marker": _style.marker(group + is_equal),
+            "markersize": 4,
+        }
         if len(own):
-            handles += ax.plot(
-                counts[sound], scores[sound], linestyle=_style.line(group), label=name, **look
-            )
+            line: dict[str, Any] = {
+                "linestyle": "--" if is_equal else "-",
+                "linewidth": 2.5 if is_best else 1,
+            }
+            handles += ax.plot(counts[sound], scores[sound], label=name, **line, **look)
         if len(hollow):
             ax.plot(counts[hollow], scores[hollow], linestyle="", markerfacecolor="none", **look)
     ring: dict[str, Any] = {"marker": "o", "linestyle": "", "markerfacecolor": "none"}
     if collapsed.any():
         handles.append(Line2D([], [], color="0.4", label="collapsed", **ring))
-    best = search.best_params_
     chosen = (counts == best["n_components"]) & (kinds == best["covariance_type"])
     label = f"chosen: {best['n_components']}, {best['covariance_type']}"
     handles += ax.plot(
         counts[chosen], scores[chosen], color="black", markersize=15, label=label, **ring
     )
-    _style.add_legend(ax, handles)
+    _style.add_legend(ax, handles, most_entries=len(handles))
+    if len(set(kinds)) > _FEW_CURVES and not collapsed.all():
+        _zoom_in(ax, scores[~collapsed])
     measured = f"{criterion.upper()} + rounding penalty" if penalties.any() else criterion.upper()
     _label(ax, "components", f"{measured} (lower is better)")
     return ax
+
+
+def _zoom_in(ax: Axes, scores: Array) -> None:
+    """Keep hopeless families from pressing the contenders into one line."""
+    lowest, reach = scores.min(), np.quantile(scores, 0.4) - scores.min()
+    if 0 < 3 * reach < scores.max() - lowest:
+        ax.set_ylim(lowest - 0.15 * reach, lowest + 2 * reach)
 
 
 def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None) -> Axes:

@@ -32,7 +32,7 @@ def mixture(
 
     Two features give the points by predicted component, with an ellipse around 95% of each
     component. One feature gives a histogram, with each component's weighted density and their sum.
-    A component with no point drawn and next to no weight gets no ellipse.
+    A component with no point drawn and next to no weight gets no ellipse. Noise is grey.
 
     Parameters
     ----------
@@ -66,18 +66,38 @@ def mixture(
     labels = _predict(model, sample, rows)  # in one dimension too: it checks X against the model
     covariances = _marginal_covariances(model, columns)
     ax, keys = _style.axes_or_new(ax), [f"{c} ({weight:.1%})" for c, weight in enumerate(weights)]
+    noise_weight = getattr(model, "noise_weight_", 0.0)
+    noise_look: dict[str, Any] = {
+        "color": "0.6",
+        "label": f"noise ({noise_weight:.1%})",
+        "zorder": 0.5,
+    }
     if len(columns) == 1:
+        level = noise_weight and noise_weight / np.ptp(model.noise_bounds_[:, columns[0]])
         curves = _draw_densities(
-            ax, points[:, 0], weights, means[:, columns[0]], np.sqrt(covariances[:, 0, 0]), keys
+            ax,
+            points[:, 0],
+            weights,
+            means[:, columns[0]],
+            np.sqrt(covariances[:, 0, 0]),
+            keys,
+            level,
         )
+        if noise_weight:
+            curves.append(ax.axhline(level, **noise_look | {"zorder": 2}))
         _style.add_legend(ax, curves, "component (weight)")
         ax.set(xlabel=names[columns[0]], ylabel="density")
     else:
-        _style.scatter_groups(ax, points, labels)
+        handles, is_noise = _style.marker_keys(keys), labels < 0
+        if noise_weight:
+            handles += ax.plot(*points[is_noise].T, ".", markersize=3, **noise_look)
+        points, labels = points[~is_noise], labels[~is_noise]
+        if len(points):
+            _style.scatter_groups(ax, points, labels)
         # Components that a Bayesian fit switched off would ring the whole data.
         in_use = np.union1d(labels, np.flatnonzero(weights > _NEGLIGIBLE / len(weights)))
         _draw_ellipses(ax, in_use, means[:, columns], covariances)
-        _style.add_legend(ax, _style.marker_keys(keys), "component (weight)")
+        _style.add_legend(ax, handles, "component (weight)")
         ax.set(xlabel=names[columns[0]], ylabel=names[columns[1]])
     return ax
 
@@ -124,7 +144,13 @@ def _draw_ellipses(ax: Axes, components: Array, means: Array, covariances: Array
 
 
 def _draw_densities(
-    ax: Axes, values: Array, weights: Array, means: Array, deviations: Array, keys: list[str]
+    ax: Axes,
+    values: Array,
+    weights: Array,
+    means: Array,
+    deviations: Array,
+    keys: list[str],
+    noise: float,
 ) -> list[Any]:
     edges = _table.bin_edges(values, 80)
     bars = np.histogram(values, edges, density=True)[0]
@@ -134,7 +160,7 @@ def _draw_densities(
     grid = np.union1d(np.linspace(edges[0], edges[-1], 400), near_means.clip(edges[0], edges[-1]))
     densities = np.exp(-0.5 * ((grid[:, None] - means) / deviations) ** 2)
     densities *= weights / (deviations * np.sqrt(2 * np.pi))
-    total = densities.sum(axis=1)
+    total = densities.sum(axis=1) + noise
     curves = ax.plot(grid, total, color="black", linewidth=1, label="mixture", zorder=3)
     for component, key in enumerate(keys):
         look = {"color": _style.colour(component), "linestyle": _style.line(component)}

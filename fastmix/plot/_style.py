@@ -45,9 +45,14 @@ def scatter_groups(ax: Axes, points: Array, groups: Array, largest: float = 24) 
         ax.scatter(x, y, size, colours, marker=marker(shape), alpha=0.7, linewidths=0)
 
 
-def add_legend(ax: Axes, handles: Sequence[Any], title: str | None = None) -> None:
+def add_legend(
+    ax: Axes,
+    handles: Sequence[Any],
+    title: str | None = None,
+    most_entries: int = MAX_LEGEND_ENTRIES,
+) -> None:
     """Beside the axes, where it hides nothing. A long legend would not help, and is left out."""
-    if len(handles) <= MAX_LEGEND_ENTRIES:
+    if len(handles) <= most_entries:
         ax.legend(
             handles=handles, title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
