@@ -1,11 +1,8 @@
-# Reads the path of a table from each line of input, and prints the seconds that a search took.
+# Runs Mclust on a CSV table. Prints its seconds, size, family and BIC, and then each row's label.
 suppressMessages(library(mclust))
-input <- file("stdin", "r")
-while (length(path <- readLines(input, 1))) {
-  X <- as.matrix(read.csv(path, header = FALSE))
-  models <- if (ncol(X) == 1) c("E", "V") else c("VVV", "EEE", "VVI", "VII")
-  start <- Sys.time()
-  Mclust(X, G = 1:9, modelNames = models, verbose = FALSE)
-  cat(as.numeric(Sys.time() - start, units = "secs"), "\n")
-  flush(stdout())
-}
+invisible(Mclust(iris[, 1:4], G = 1:2, verbose = FALSE))  # loads the package's code
+X <- as.matrix(read.csv(commandArgs(TRUE)[1], header = FALSE))
+start <- Sys.time()
+fit <- Mclust(X, verbose = FALSE)
+seconds <- as.numeric(Sys.time() - start, units = "secs")
+cat(seconds, fit$G, fit$modelName, sprintf("%.4f", -fit$bic), fit$classification, "\n")

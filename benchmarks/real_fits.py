@@ -1,15 +1,9 @@
-"""Default fits on the real tables, beside their peers, written into the performance page.
-
-The search is compared with mclust if `--rscript` names an R that has it.
-"""
+"""Default fits on the real tables, beside their peers, written into the performance page."""
 
 import argparse
-import subprocess
-import tempfile
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from sklearn import cluster, mixture
@@ -26,7 +20,6 @@ RIVALS = {
     "GaussianMixture": (fastmix.GaussianMixture, mixture.GaussianMixture),
     "KMeans": (fastmix.KMeans, cluster.KMeans),
 }
-SEARCHED_EVERY, SEARCH_ROUNDS, SEARCH_THREADS = 8, 2, 2
 MANY_SHAPE, MANY_THREADS = (2000, 200, 2), 2
 
 Timer = Callable[[], float]
@@ -82,33 +75,9 @@ def two_clusters() -> list[np.ndarray]:
     return list(rng.normal(size=MANY_SHAPE) + offsets)
 
 
-def searches(tables: list[np.ndarray], rscript: str) -> dict[str, str]:
-    """R times itself, without reading the table."""
-    command, pipe = [rscript, Path(__file__).with_name("mclust.R")], subprocess.PIPE
-    search = fastmix.GaussianMixtureSearch(random_state=0, n_jobs=SEARCH_THREADS)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer,
-    ):
-        path, times = Path(folder, "table.csv"), []
-
-        def mclust() -> float:
-            print(path, file=peer.stdin, flush=True)
-            return float(peer.stdout.readline())
-
-        for X in tables:
-            np.savetxt(path, X, delimiter=",")
-            times.append(
-                best_times(partial(elapsed, partial(search.fit, X)), mclust, rounds=SEARCH_ROUNDS)
-            )
-    case = f"`GaussianMixtureSearch`, {len(tables)} tables"
-    return summary(case, f"{SEARCH_THREADS} / 1", "mclust", times)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.real_fits", description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="time fewer tables, and write nothing")
-    parser.add_argument("--rscript", help="the path of Rscript")
     args = parser.parse_args()
     restart_fairly()
     warnings.simplefilter("ignore")
@@ -117,8 +86,6 @@ def main() -> None:
     rows.insert(2, single_fits("GaussianMixture", 6, tables, 1))
     rows.append(many_fits("{:,} tables of {} x {}".format(*MANY_SHAPE), two_clusters()))
     rows.append(many_fits("the real tables", tables))
-    if args.rscript:
-        rows.append(searches(tables[::SEARCHED_EVERY], args.rscript))
     print(table := markdown(rows))
     if args.every == 1:
         write_blocks({"real": table})

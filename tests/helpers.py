@@ -44,8 +44,21 @@ def parameters_of(model):
     return model.weights_, model.means_, model.covariances_
 
 
+def storage_of(name):
+    """The type of scikit-learn's that has the shapes of a family."""
+    if not name.isupper():
+        return name
+    return (
+        "tied"
+        if name == "EEE"
+        else {"II": "spherical", "EI": "diag", "VI": "diag"}.get(name[1:], "full")
+    )
+
+
 def matrices_of(model):
-    return full_covariances(model.covariances_, model.covariance_type, *model.means_.shape)
+    return full_covariances(
+        model.covariances_, storage_of(model.covariance_type), *model.means_.shape
+    )
 
 
 def variances_of(model):

@@ -1,6 +1,7 @@
 """Models pickled by a release must open, whole, in every later one.
 
-Never rewrite a file in tests/pickles. For a new format, run `python -m tests.test_pickles`.
+Never rewrite a file in tests/pickles. To add those that are missing, run
+`python -m tests.test_pickles`.
 """
 
 import pickle
@@ -30,6 +31,8 @@ def answers(model, X):
     }
     if hasattr(model, "kneighbors"):
         found["distances"], found["indices"] = model.kneighbors(X)
+    if hasattr(model, "mixture_"):
+        found["imputed"] = model.transform(np.where(np.eye(*X.shape), np.nan, X))
     if hasattr(model, "partial_fit"):
         found["streamed means"] = model.partial_fit(X).means_
     return found
@@ -47,8 +50,12 @@ def save_current_format():
         ).fit(X, labels)
     models["GaussianMixture-mid-stream"] = fastmix.GaussianMixture(2, random_state=0).partial_fit(X)
     folder = FOLDER / f"format-{FORMAT_VERSION}"
-    folder.mkdir(parents=True)
+    noisy = fastmix.GaussianMixture(2, covariance_type="VVE", noise=True, random_state=0)
+    models["GaussianMixture-noise"] = noisy.fit(np.vstack([X, rng.uniform(-9, 14, (15, 3))]))
+    folder.mkdir(parents=True, exist_ok=True)
     for name, model in models.items():
+        if (folder / f"{name}.pkl").exists():
+            continue
         (folder / f"{name}.pkl").write_bytes(pickle.dumps(model))
         np.savez(folder / f"{name}.npz", queries=queries, **answers(model, queries))
 
@@ -62,6 +69,12 @@ def test_saved_models_give_their_saved_answers(path):
     assert found.keys() == expected.keys()
     for name, values in found.items():
         np.testing.assert_allclose(values, expected[name], rtol=1e-9, atol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format-1/*.pkl")), ids=lambda p: p.stem)
+def test_saved_models_have_the_parameters_that_came_later(path):
+    model = pickle.loads(path.read_bytes())
+    assert vars(model).keys() >= type(model)().get_params().keys()
 
 
 def test_every_estimator_is_saved_in_the_current_format():

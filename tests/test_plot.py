@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
+from sklearn.datasets import load_wine
 from sklearn.mixture import BayesianGaussianMixture as BayesianReference
 from sklearn.mixture import GaussianMixture as Reference
 
@@ -213,3 +214,23 @@ def test_bad_input_is_explained_before_a_figure_is_made(model, frame, call, mess
     with pytest.raises(ValueError, match=message):
         call(model, frame)
     assert not plt.get_fignums()
+
+
+def test_selection_tells_14_families_apart_and_shows_the_contenders():
+    search = GaussianMixtureSearch(range(1, 5), random_state=0).fit(load_wine().data)
+    ax, scores = plot.selection(search), search.results_["bic"]
+    assert set(legend_of(ax)) > set(search.results_["covariance_type"])
+    curves = [line for line in ax.lines if line.get_linestyle() != "None"]
+    assert len({(line.get_color(), line.get_linestyle()) for line in curves}) == 14
+    low, high = ax.get_ylim()
+    assert low < scores.min() < np.median(scores) < high < scores.max()
+
+
+def test_noise_is_drawn_apart(rng):
+    X = np.vstack([rng.normal(size=(300, 2)), rng.uniform(-20, 20, (60, 2))])
+    model = GaussianMixture(covariance_type="VEV", noise=True).fit(X)
+    ax = plot.mixture(model, X)
+    assert_array_equal(ax.lines[0].get_xydata(), X[model.predict(X) < 0])
+    assert legend_of(ax)[-1] == f"noise ({model.noise_weight_:.1%})" and len(ax.patches) == 1
+    x, y = plot.mixture(model, X, features=0).lines[0].get_data()
+    assert_allclose(y, np.exp(model.marginal([0]).score_samples(x[:, None])))

@@ -7,9 +7,10 @@ import numpy as np
 from fastmix._data.dense import ArraySource, subset_of
 from fastmix._data.randomness import as_seed
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import DIAGONAL, FAMILIES
+from fastmix._gaussian.covariance import DIAGONAL, FAMILIES, FULL
 from fastmix._kernels.gaussian.columns import Columns
-from fastmix.mixture._diagnosis import as_warnings, too_little_weight
+from fastmix._kernels.gaussian.degeneracy import WELL_FILLED
+from fastmix.mixture._diagnosis import as_warnings, rows_needed, too_little_weight
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._grid import Cell, Entry, fit_grid, grid_of, rank
 from fastmix.mixture._pooling import pooled_gaussians
@@ -30,9 +31,12 @@ def _best_entry(
     template: GaussianMixture, rows: ArraySource, columns: Columns, sizes: Any, types: Any
 ) -> Entry:
     if sizes is None:
-        most = min(rows.n_observations // (rows.n_features + 1), rows.n_rows, _MOST_COMPONENTS)
-        sizes = range(1, max(int(most), 1) + 1)
-    grid = grid_of(rows, sizes, tuple(FAMILIES) if types is None else types, "covariance_type")
+        most = rows.n_observations // rows_needed(FULL, rows.n_features)
+        sizes = range(1, max(int(min(most, rows.n_rows, _MOST_COMPONENTS)), 1) + 1)
+    names = types
+    if types is None:  # a few rows cannot choose
+        names = tuple(FAMILIES) if rows.n_observations >= WELL_FILLED else DIAGONAL.name
+    grid = grid_of(rows, sizes, names, "covariance_type")
     best = min(fit_grid(template, rows, columns, grid), key=lambda entry: rank(entry.row, "bic"))
     if best.row["collapsed"] and types is None:  # the simplest is spherical, which mixes up units
         (best,) = fit_grid(template, rows, columns, [Cell(best.row["n_components"], DIAGONAL)])

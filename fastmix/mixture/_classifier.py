@@ -27,8 +27,8 @@ class GaussianMixtureClassifier(ClassifierMixin, Estimator):
     Parameters
     ----------
     n_components : "auto", int or sequence of int, default="auto"
-        The sizes from which BIC chooses for each class. "auto" is 1 to 5, as far as the class has
-        n_features + 1 rows for each component.
+        The sizes from which BIC chooses for each class. "auto" is 1 to 5, with at least 10 and
+        2 (n_features + 1) rows for each component.
     covariance_type : "auto", str or sequence of str, default="auto"
         The families from which BIC chooses, as in `GaussianMixture`. "auto" tries all 14, and then
         shrinks each covariance towards that of all the classes, by as much as the rows suggest.

@@ -53,11 +53,9 @@ def _column_moments(source: RowSource) -> tuple[Array, Array, Array]:
         summarise = functools.partial(_known_sums, means)
         mass, first, second = source.reduce(summarise, operator.add, source.n_features)
         means = means + first / mass
-    if not np.isfinite(second).all():
+    if not (is_finite := np.isfinite(second + means)).all():
         source.check_finite()
-        raise ValueError(
-            f"The variance of column {np.isfinite(second).argmin()} overflows float64."
-        )
+        raise ValueError(f"The variance of column {is_finite.argmin()} overflows float64.")
     return mass / source.n_rows, means, second / mass
 
 

@@ -52,7 +52,8 @@ def prior_strengths(ratios: Array, rows: Array, rank: int) -> Array:
     evidence += prior * np.log(strengths) - (prior + freedom) * np.log(
         strengths + rows[:, None] * ratios
     )
-    return strengths[evidence.sum(axis=2).argmax(axis=0), 0, 0]
+    doubt = np.log1p(1 / _STRENGTHS[..., 0])  # that a few rows are enough to rule the prior out
+    return strengths[(evidence.sum(axis=2) - doubt).argmax(axis=0), 0, 0]
 
 
 def pooled_gaussians(fits: Sequence[tuple[Problem, Mixture]], columns: Columns) -> list[Gaussians]:

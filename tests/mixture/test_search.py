@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
+from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -30,7 +31,7 @@ def test_estimator_checks(estimator, check):
 def test_old_faithful():
     def holds(seed):
         search = GaussianMixtureSearch(random_state=seed).fit(FAITHFUL)
-        assert len(pd.DataFrame(search.results_)) == 9 * 4
+        assert len(pd.DataFrame(search.results_)) == 9 * 14
         return search.best_params_ == {"n_components": 3, "covariance_type": "tied"}
 
     assert_nearly_always(holds)
@@ -166,3 +167,61 @@ def test_types_that_coincide_on_one_column_have_the_results_of_their_own_fits(ty
     assert (
         search.best_estimator_.covariance_type == search.best_params_["covariance_type"] == types[0]
     )
+
+
+def test_families_are_reported_by_one_name_each():
+    search = GaussianMixtureSearch(3, ("VVV", "full", "VEI", "EEE"), random_state=0).fit(X)
+    assert list(search.results_["covariance_type"]) == ["full", "VEI", "tied"]
+
+
+def test_it_chooses_what_mclust_does_for_iris():
+    search = GaussianMixtureSearch(random_state=0).fit(load_iris().data)
+    assert search.best_params_ == {"n_components": 2, "covariance_type": "VEV"}
+    assert_allclose(search.results_["bic"][search.best_index_], 561.7285, atol=0.01)
+
+
+@pytest.mark.parametrize(("n_features", "sizes", "n_fits"), [(1, [1, 2], 3), (3, [1], 3)])
+def test_equivalent_models_are_fitted_once(monkeypatch, rng, n_features, sizes, n_fits):
+    rows, calls, fit = rng.normal(size=(200, n_features)) ** 3, [], GaussianMixture._fit_source
+    monkeypatch.setattr(
+        GaussianMixture,
+        "_fit_source",
+        lambda *args, **options: calls.append(1) or fit(*args, **options),
+    )
+    results = pd.DataFrame(GaussianMixtureSearch(sizes, random_state=0).fit(rows).results_)
+    assert (len(calls), len(results)) == (n_fits, 14 * len(sizes))
+    for result in results.itertuples():
+        own = GaussianMixture(
+            result.n_components, covariance_type=result.covariance_type, random_state=0
+        )
+        assert_allclose(result.bic, own.fit(rows).bic(rows), 1e-6)
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_borrowed_starts_reach_each_family_s_own_optimum(share):
+    rows, options = with_gaps(X, share), {"missing": "marginalize", "random_state": 0}
+    for result in pd.DataFrame(GaussianMixtureSearch(3, **options).fit(rows).results_).itertuples():
+        own = GaussianMixture(3, covariance_type=result.covariance_type, **options)
+        assert_allclose(result.bic, own.fit(rows).bic(rows), atol=0.01)
+
+
+def test_threads_and_earlier_fits_do_not_change_the_results():
+    first = GaussianMixtureSearch(range(1, 5), random_state=0, n_jobs=1).fit(FAITHFUL).results_
+    GaussianMixtureSearch(range(1, 5), n_jobs=1).fit(FAITHFUL[::-1] ** 2)
+    for n_jobs in (1, 3):
+        search = GaussianMixtureSearch(range(1, 5), random_state=0, n_jobs=n_jobs)
+        assert_equal(search.fit(FAITHFUL).results_, first)
+
+
+def test_it_warns_if_the_largest_of_several_sizes_wins():
+    (message,) = warnings_of(GaussianMixtureSearch([1, 2], random_state=0), X)
+    assert "2 components, the largest size tried" in message
+    for sizes in (2, [3, 4]):
+        assert not warnings_of(GaussianMixtureSearch(sizes, random_state=0), X)
+
+
+def test_wide_tables_skip_the_families_that_could_only_collapse(rng):
+    rows = rng.normal(size=(12, 15))
+    names = set(GaussianMixtureSearch(2).fit(rows).results_["covariance_type"])
+    assert names == {"full", "tied", "diag", "spherical", "EII", "EEI", "VEI", "EVI"}
+    assert GaussianMixtureSearch(2, "VEV").fit(rows).best_params_["covariance_type"] == "VEV"

@@ -71,6 +71,8 @@ METHODS = {
     "GaussianMixture": (*_MIXTURE, "bic", "aic", "partial_fit"),
     "BayesianGaussianMixture": _MIXTURE,
     "GaussianMixtureSearch": _MIXTURE,
+    "GaussianMixtureClassifier": ("fit", "predict", "predict_proba", "predict_log_proba", "score"),
+    "GaussianMixtureImputer": ("fit", "transform", "fit_transform"),
     "KMeans": ("fit", "fit_predict", "fit_transform", "predict", "transform", "score"),
     "NearestNeighbors": (*_NEIGHBOURS, "radius_neighbors", "radius_neighbors_graph"),
     "KNeighborsClassifier": (*_NEIGHBOURS, "predict", "predict_proba", "score"),

@@ -27,6 +27,7 @@ from benchmarks.table import (
 ALLOWANCE = 1e-5  # the log-likelihood per row that fastmix's stopping rule may leave
 STALLED = ALLOWANCE / 100  # the gain of a step, if 100 more would not add the allowance
 TIME_LIMIT, QUICK_TIME_LIMIT = 90, 5  # seconds, after which the ratio is a lower bound
+TYPES = ("full", "tied", "diag", "spherical")  # all that scikit-learn has
 
 
 class Choice(NamedTuple):
@@ -38,7 +39,7 @@ class Choice(NamedTuple):
 def fitted_search(case: Case) -> Any:
     from fastmix import GaussianMixtureSearch
 
-    return GaussianMixtureSearch(random_state=0).fit(data.blobs(case))
+    return GaussianMixtureSearch(covariance_types=TYPES, random_state=0).fit(data.blobs(case))
 
 
 def search(case: Case) -> Run:
