@@ -66,7 +66,10 @@ class GaussianMixture(EMEstimator):
     Parameters
     ----------
     n_components : int, default=1
-    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    covariance_type : str, default="full"
+        "full", "tied", "diag", "spherical", or one of mclust's families: EII, VII, EEI, VEI, EVI,
+        VVI, EEE, VEE, EVE, VVE, EEV, VEV, EVV or VVV. Their letters say whether the components'
+        volumes, shapes and orientations are Equal, Variable or the Identity's.
     tol : "auto" or float, default="auto"
         "auto" accelerates EM, and stops when little is left to gain. A number stops plain EM once
         the mean log-likelihood changes by less.
@@ -93,6 +96,8 @@ class GaussianMixture(EMEstimator):
         "marginalize" takes NaN cells as missing at random, in fitting and scoring alike.
     fixed : str or sequence of {"weights", "means", "covariances"}, default=()
         These stay at `weights_init`, `means_init` or `precisions_init`.
+    noise : bool, default=False
+        Add a uniform component for outliers and clutter. Its rows get the label -1.
     n_jobs : int, optional
         Threads. None uses all usable cores, and -2 all but one. Results do not depend on it.
 
@@ -102,8 +107,13 @@ class GaussianMixture(EMEstimator):
     means_ : ndarray of shape (n_components, n_features)
     covariances_, precisions_, precisions_cholesky_ : ndarray
         Of shape (n_components, n_features, n_features) for "full", (n_features, n_features) for
-        "tied", (n_components, n_features) for "diag" and (n_components,) for "spherical". All
-        parameters are float64.
+        "tied", (n_components, n_features) for "diag" and (n_components,) for "spherical". A family
+        has the smallest of these that holds it, and only EEE is "tied". All are float64.
+    noise_weight_ : float, with `noise`
+        The noise's share. `weights_` sum to the rest.
+    noise_bounds_ : ndarray of shape (2, n_features), with `noise`
+    noise_log_density_ : float, with `noise`
+        The box that the noise fills, and its log density there and beyond.
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float
@@ -114,6 +124,11 @@ class GaussianMixture(EMEstimator):
         The columns that are constant or, for "full" and "tied", a linear function of earlier ones.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,), if X had column names
+
+    References
+    ----------
+    Celeux and Govaert (1995), Gaussian parsimonious clustering models.
+    Banfield and Raftery (1993), Model-based Gaussian and non-Gaussian clustering.
     """
 
     __module__ = "fastmix.mixture"
@@ -308,7 +323,10 @@ class GaussianMixture(EMEstimator):
         return _convert(model, cls)
 
     def to_sklearn(self) -> Any:
-        """A fitted `sklearn.mixture.GaussianMixture`. Its defaults take the place of "auto"."""
+        """A fitted `sklearn.mixture.GaussianMixture`. Its defaults take the place of "auto".
+
+        A constrained family becomes the type that has the same shapes.
+        """
         if self._has_noise:
             raise ValueError("scikit-learn's mixture has no noise component. Fit with noise=False.")
         model = self._snapshot(covariance_type=self._kind().storage.name)

@@ -40,10 +40,11 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
     ----------
     n_components : int or sequence of int, default=1 to 9
         An integer is that one size. Sizes above the number of rows are skipped.
-    covariance_types : str or sequence of str, default=all four
+    covariance_types : str or sequence of str, default=all 14 families
+        As in `GaussianMixture`. Results use scikit-learn's name for a family that has one.
     criterion : {"bic", "aic", "icl"}, default="bic"
         Lower is better. "icl" adds to BIC a penalty for rows whose component is uncertain.
-    tol, reg_covar, max_iter, n_init, init_params, missing, random_state, n_jobs
+    tol, reg_covar, max_iter, n_init, init_params, missing, noise, random_state, n_jobs
         For every fit, as in `GaussianMixture`.
     verbose : int, default=0
         1 shows a progress bar.
