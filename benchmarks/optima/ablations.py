@@ -29,7 +29,7 @@ EDITS = {
     "Merges other than the cheapest": (STARTS, "_RETRY_FACTOR = 3.0", "_RETRY_FACTOR = 1.0"),
     "More patience on few, wide rows": (EFFORT, "max(wanted, count)", "count"),
     "Abandoning trials": ("_kernels/gaussian/iterate.py", "_HORIZON = 20", "_HORIZON = 1e30"),
-    "Shrinkage": (SHRINKAGE, "return intensity > 0", "return False"),
+    "Shrinkage": (SHRINKAGE, "return shares > 0", "return False"),
     "Keeping a needed component from spikes": (SEARCH, "_SPARE_LOSS = 0.2", "_SPARE_LOSS = 1e30"),
     "Stray rows as spikes": (SPIKES, "_MOST_STRAYS = 6.5", "_MOST_STRAYS = 0.0"),
     "Letting spikes win": (SEARCH, "_HANDICAP = 0.1", "_HANDICAP = 1e9"),

@@ -6,22 +6,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastmix._data.dense import ArraySource, in_memory, sample_of, subset_of
+from fastmix._data.dense import ArraySource, in_memory, sample_of
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.plan import is_small_fit
-from fastmix._kernels.gaussian.search import SAME
 from fastmix.mixture._diagnosis import has_collapsed, standing
 from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._in_memory import HostedSearch
-from fastmix.mixture._noise import FIRST_SHARE, with_noise
+from fastmix.mixture._noise import LEAST_SHARE, with_noise
 from fastmix.mixture._small_clusters import with_small_clusters
 from fastmix.mixture._starts import partition, stand_ins
 
 _SAMPLE_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY = 2048, 128, 6
 _SHORT_TOLERANCE, _SHORT_STEPS = 1e-4, 30
-_TRIMMED_SHARES, _LEAST_NOISE = (0.5, 0.15, None, None), 0.01
 
 
 def sample_rows_for(count: int, n_features: int) -> int:
@@ -29,11 +27,16 @@ def sample_rows_for(count: int, n_features: int) -> int:
     return max(_SAMPLE_ROWS, count * max(_ROWS_PER_COMPONENT, _ROWS_PER_MEAN_ENTRY * n_features))
 
 
-def _sample(problem: Problem, rng: np.random.RandomState) -> ArraySource:
+def sample_for(problem: Problem, rng: np.random.RandomState) -> ArraySource:
     source, shape = problem.source, (problem.n_components, problem.source.n_features)
     if is_small_fit(source.n_rows, problem.kind, shape, source.has_gaps):
         return in_memory(source)
     return sample_of(source, sample_rows_for(*shape), rng)
+
+
+def short_run(problem: Problem, start: Mixture) -> Run:
+    """A run that is long enough to compare starts by."""
+    return problem.shrunk(problem.run_accelerated(start, _SHORT_TOLERANCE, _SHORT_STEPS))
 
 
 def _best_after_short_runs(problem: Problem, starts: list[Mixture]) -> tuple[Mixture, bool]:
@@ -41,9 +44,7 @@ def _best_after_short_runs(problem: Problem, starts: list[Mixture]) -> tuple[Mix
     runs = []
     for start in starts:
         with contextlib.suppress(NotPositiveDefiniteError):  # which only a fixed floor allows
-            runs.append(
-                problem.shrunk(problem.run_accelerated(start, _SHORT_TOLERANCE, _SHORT_STEPS))
-            )
+            runs.append(short_run(problem, start))
     if not runs:
         return starts[0], False
     best = max(runs, key=functools.partial(standing, problem))
@@ -54,10 +55,10 @@ def best_on_sample(
     problem: Problem, starts: Sequence[Moments], rng: np.random.RandomState
 ) -> Mixture:
     """The one of these starts that does best on a sample, after its short run there."""
-    on_sample = problem.replace(source=_sample(problem, rng))
+    on_sample = problem.replace(source=sample_for(problem, rng))
     best = _best_after_short_runs(on_sample, [problem.build(start) for start in starts])[0]
     if problem.box:  # the sample may hold none of the noise
-        return with_noise(problem.box, best, max(1 - best.weights.sum(), _LEAST_NOISE))
+        return with_noise(problem.box, best, max(1 - best.weights.sum(), LEAST_SHARE))
     return problem.build(best.moments, best)
 
 
@@ -65,7 +66,7 @@ def _best_start(
     problem: Problem, rng: np.random.RandomState, is_strict: bool
 ) -> tuple[Mixture, bool]:
     """A start under the problem's own floor, and whether it is sound."""
-    source, count, sample = problem.source, problem.n_components, _sample(problem, rng)
+    source, count, sample = problem.source, problem.n_components, sample_for(problem, rng)
     sample.whole().check_finite()
     on_sample = problem.replace(source=sample)
     if source.has_gaps:
@@ -99,34 +100,3 @@ def automatic_starts(problem: Problem, rng: np.random.RandomState) -> Iterator[M
         second, is_second_sound = _best_start(coarse, rng, is_strict=True)
         if is_second_sound:
             yield problem.build(second.moments, second)
-
-
-def start_with_noise(problem: Problem, rng: np.random.RandomState) -> Mixture:
-    """The best of several searches without noise, each on the rows that look least like it.
-
-    Among all the rows, clutter would take components that the clusters need.
-    """
-    sample = _sample(problem, rng)
-    on_sample = problem.replace(source=sample)
-
-    def run_from_search_on(rows: ArraySource, share: float) -> Run:
-        start = next(automatic_starts(problem.replace(source=rows, box=None), rng))
-        start = with_noise(problem.box, start, max(share, FIRST_SHARE))
-        return on_sample.shrunk(on_sample.run_accelerated(start, _SHORT_TOLERANCE, _SHORT_STEPS))
-
-    best = run_from_search_on(sample, 0.0)
-    for share in _TRIMMED_SHARES:
-        resp = best.mixture.evaluated(
-            sample.whole(), sample.n_jobs, by_component=True, scores=True
-        ).by_component
-        is_kept = resp[:, -1] <= (np.quantile(resp[:, -1], 1 - share) if share else 0.5)
-        if problem.n_components < is_kept.sum() < len(is_kept):
-            with contextlib.suppress(NotPositiveDefiniteError):  # which only a fixed floor allows
-                rival = run_from_search_on(subset_of(sample, is_kept), 1 - is_kept.mean())
-                gain, best = (
-                    rival.bound - best.bound,
-                    max(best, rival, key=functools.partial(standing, on_sample)),
-                )
-                if not share and gain < SAME:
-                    break
-    return with_noise(problem.box, best.mixture, max(1 - best.mixture.weights.sum(), _LEAST_NOISE))

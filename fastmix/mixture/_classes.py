@@ -10,13 +10,14 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import DIAGONAL, FAMILIES, FULL
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.degeneracy import WELL_FILLED
-from fastmix.mixture._diagnosis import as_warnings, rows_needed, too_little_weight
+from fastmix.mixture._diagnosis import as_warnings, rows_needed
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._grid import Cell, Entry, fit_grid, grid_of, rank
 from fastmix.mixture._pooling import pooled_gaussians
 from fastmix.mixture._slopes import profile_table
 
 _MOST_COMPONENTS = 5
+_RARELY = 10  # possible rows for each row
 
 
 def _profile_within(columns: Columns, rows: ArraySource) -> Columns:
@@ -25,6 +26,28 @@ def _profile_within(columns: Columns, rows: ArraySource) -> Columns:
     is_constant = np.fmin.reduce(rows.X) == np.fmax.reduce(rows.X)
     own.is_constant[is_constant], own.has_many_values[is_constant] = True, False
     return own
+
+
+def _as_observations(rows: ArraySource, columns: Columns) -> ArraySource:
+    """The rows, counted once each if they are too finely measured to be equal by chance.
+
+    Their copies and weights then say how common a row is, but are no evidence for more parameters.
+    """
+    keys = rows.X.view(f"V{rows.n_features * rows.X.itemsize}").ravel()
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    with np.errstate(divide="ignore", over="ignore"):
+        n_values = (columns.scales / columns.steps)[~columns.is_constant].clip(1).prod()
+    if n_values < _RARELY * len(firsts):
+        return rows
+    weights = np.bincount(groups, rows.whole().all_weights())
+    distinct = ArraySource(
+        rows.X[firsts],
+        weights / weights.mean() if np.ptp(weights) else None,
+        rows.n_jobs,
+        allow_nan=rows.has_gaps,
+    )
+    distinct.row_numbers = rows.whole().numbers_at(firsts)
+    return distinct
 
 
 def _best_entry(
@@ -55,9 +78,9 @@ def fit_classes(
     seeded = template._snapshot(random_state=as_seed(template.random_state))
     source.check_finite()
     columns, entries = profile_table(source, find_relations=True), []
-    unconverged, findings = [], too_little_weight(source)
+    unconverged, findings = [], []
     for label, name in enumerate(classes.tolist()):
-        rows = subset_of(source, labels == label)
+        rows = _as_observations(subset_of(source, labels == label), columns)
         try:
             entry = _best_entry(seeded, rows, _profile_within(columns, rows), sizes, types)
         except ValueError as error:

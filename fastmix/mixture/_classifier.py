@@ -17,6 +17,7 @@ from fastmix._data.weights import as_row_weights
 from fastmix._engine.memory import Array
 from fastmix._gaussian.parameters import as_mixing_weights, log_of
 from fastmix.mixture._classes import fit_classes
+from fastmix.mixture._distribution import by_label
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._input import check_enough_to_fit, names_missing_option
 
@@ -33,7 +34,8 @@ class GaussianMixtureClassifier(ClassifierMixin, Estimator):
         The families from which BIC chooses, as in `GaussianMixture`. "auto" tries all 14, and then
         shrinks each covariance towards that of all the classes, by as much as the rows suggest.
     priors : array-like of shape (n_classes,), optional
-        In the order of `classes_`. Defaults to each class's share of the weight.
+        In the order of `classes_`, or a dict or Series by class. Defaults to each class's share of
+        the weight.
     missing : {"marginalize", "error"}, default="marginalize"
         "marginalize" takes NaN cells as missing at random.
     reg_covar, random_state, n_jobs
@@ -104,7 +106,9 @@ class GaussianMixtureClassifier(ClassifierMixin, Estimator):
         self.classes_, labels = class_labels(self, y, len(table), source.row_numbers)
         check_enough_to_fit(source)
         shares = np.bincount(labels, source.whole().all_weights())
-        priors = shares / shares.sum() if self.priors is None else self.priors
+        priors: Any = shares / shares.sum() if self.priors is None else self.priors
+        if hasattr(priors, "keys"):
+            priors = by_label(priors, self.classes_.tolist(), "priors", "class")
         self.priors_ = np.array(as_mixing_weights(priors, "priors", len(shares)))
         sizes, types = (
             None if is_auto(each) else each for each in (self.n_components, self.covariance_type)

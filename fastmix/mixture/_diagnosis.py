@@ -28,6 +28,7 @@ from fastmix.mixture._em import Mixture, Problem, Run
 PREVIEW_ROWS = 2048
 CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
 _FEWEST_PREVIEWED = 20
+_MOST_NOISE = 0.95
 # Of a Gaussian's rows 48% lie beyond half its variance, and 16% if that is four times too wide.
 _USUAL_SHARE = 0.3
 
@@ -297,9 +298,7 @@ def collapses(problem: Problem, mixture: Mixture, *, reads_rows: bool) -> Collap
     needed = rows_needed(kind, source.n_features)
     return (
         found
-        if find_collapses(
-            rule, problem.profile, mixture.state, source.n_observations, needed, found
-        )
+        if find_collapses(rule, problem.profile, mixture.state, problem.n_effective, needed, found)
         else None
     )
 
@@ -353,6 +352,11 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
                 f"{fault} {listing('column', np.flatnonzero(mask.any(axis=0)), names)}",
                 SPIKE_REMEDY,
             )
+    if problem.box and (share := 1 - mixture.weights.sum()) > _MOST_NOISE:
+        return [
+            f"The noise has {share:.0%} of the rows. Unless they are clutter, standardise the "
+            "columns or try another covariance_type."
+        ]
     report(
         (mixture.state.mass < problem.rule.starved_mass).nonzero()[0],
         "no rows",

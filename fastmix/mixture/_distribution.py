@@ -42,6 +42,13 @@ def column_positions(columns: Any, n_features: int, names: Array | None) -> Arra
     return positions
 
 
+def by_label(values: Any, labels: list[Any], name: str, noun: str) -> list[Any]:
+    """The entries of a dict or Series for these labels."""
+    if missing := [label for label in labels if label not in values]:
+        raise ValueError(f"{name} has no entry for the {noun} {missing[0]!r}.")
+    return [values[label] for label in labels]
+
+
 def in_order_of(positions: Array, names: Array | None, values: Any) -> Any:
     """Values that are labelled by column name or position, as a list. Others stay as they are."""
     labels = list(values.keys()) if hasattr(values, "keys") else []
@@ -56,9 +63,7 @@ def in_order_of(positions: Array, names: Array | None, values: Any) -> Any:
         )
         if not isinstance(values, Mapping) and (is_default or not n_found):
             return values
-    if missing := [label for label in wanted if label not in labels]:
-        raise ValueError(f"values has no entry for the column {missing[0]!r}.")
-    return [values[label] for label in wanted]
+    return by_label(values, wanted, "values", "column")
 
 
 def marginal(kind: CovarianceType, model: Parameters, kept: Array) -> Parameters:

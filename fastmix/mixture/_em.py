@@ -54,6 +54,7 @@ from fastmix.mixture._floors import Floor
 # they can near a saddle point. Being per row, it does not depend on the scale of the weights.
 AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
 _LEAST_PLATEAU_SHARE = 1e-3  # keeps the tolerance above float32's rounding noise
+_CELLS_TOGETHER = 5  # that a row must have to inform a matrix, as far as real tables show
 _STARVED = 1e-10  # with less of a row than this, a component has lost all its rows
 
 Blend = Callable[[Moments], Moments]  # from the moments of the rows to those of the M-step
@@ -194,6 +195,17 @@ class Problem:
         return self.columns
 
     @property
+    def n_effective(self) -> float:
+        """The complete rows that would say as much about a covariance as the rows do."""
+        source = self.source
+        if not source.has_gaps:
+            return source.n_observations
+        rows = source.preview()
+        known = (rows.X == rows.X).mean(axis=1)
+        together = min(source.n_features, _CELLS_TOGETHER) if self.kind.has_matrices else 1
+        return source.n_observations * np.mean(known**together)
+
+    @property
     def bound_unit(self) -> float:
         """What users see of the bound, over its value per row."""
         return self.source.total_weight if self.prior else 1.0
@@ -236,12 +248,13 @@ class Problem:
         source, values = self.source, run.mixture.state
         if not run.bounds or not run.may_have_collapsed or run.shrinkage:
             return run
-        counts = values.mass * source.n_observations
+        counts = values.mass * (n_effective := self.n_effective)
         if source.has_weights and is_thin(self.rule, values, counts):
             # A light row is still a whole observation.
             summarise = functools.partial(_unweighted_counts, run.mixture, source.n_jobs)
             cost = cycles_per_row(self.kind, careful_plan(source.n_features), len(counts))
-            counts = np.maximum(counts, source.reduce(summarise, operator.add, cost))
+            whole = source.reduce(summarise, operator.add, cost)
+            counts = np.maximum(counts, whole * (n_effective / source.n_observations))
         if not is_thin(self.rule, values, counts):
             return run
         mixture = self.mixture_of(State(self.rule.sizes))

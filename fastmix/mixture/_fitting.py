@@ -1,5 +1,6 @@
 """What the estimators that are fitted by EM share."""
 
+import functools
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,7 +27,7 @@ from fastmix._gaussian.moments import Moments
 from fastmix._gaussian.parameters import with_matching_covariances
 from fastmix._gaussian.plan import is_small_fit
 from fastmix._kernels.gaussian.columns import Columns
-from fastmix.mixture._automatic_start import automatic_starts, best_on_sample, start_with_noise
+from fastmix.mixture._automatic_start import automatic_starts, best_on_sample
 from fastmix.mixture._columns import redundant
 from fastmix.mixture._diagnosis import as_warnings, degeneracies, explained, has_collapsed
 from fastmix.mixture._em import Mixture, Problem, Run, report
@@ -41,6 +42,7 @@ from fastmix.mixture._noise import FIRST_SHARE, box_around, with_noise
 from fastmix.mixture._scoring import MixtureModel
 from fastmix.mixture._slopes import floor_that_keeps_slopes, profile_table
 from fastmix.mixture._starts import STARTS, seeding_problem
+from fastmix.mixture._trimming import trimmed_start
 
 _LOWERINGS = 3  # of the floor, where it bends a slope
 _MINIMUMS = {"n_components": 1, "max_iter": 0, "n_init": 1, "verbose": 0, "verbose_interval": 1}
@@ -124,20 +126,13 @@ class EMEstimator(MixtureModel, ABC):
         return problem
 
     def _starts(self, problem: Problem, rng: np.random.RandomState) -> Iterable[Mixture]:
+        if problem.box:
+            return [trimmed_start(problem, functools.partial(EMEstimator._starts, self), rng)]
         if is_auto(self.init_params):
             return automatic_starts(problem, rng)
         return [
             STARTS[self.init_params](seeding_problem(problem, self._count, rng), self._count, rng)
         ]
-
-    def _attempt(self, problem: Problem, rng: np.random.RandomState) -> Iterable[Mixture]:
-        """The starts of one of the `n_init` attempts, with any noise."""
-        if not problem.box:
-            return self._starts(problem, rng)
-        if is_auto(self.init_params) and not self._has_given_parameters():
-            return [start_with_noise(problem, rng)]
-        starts = self._starts(problem.replace(box=None), rng)
-        return (with_noise(problem.box, start, FIRST_SHARE) for start in starts)
 
     def _resume(self, problem: Problem) -> Mixture:
         """The fitted attributes as a start."""
@@ -195,7 +190,7 @@ class EMEstimator(MixtureModel, ABC):
             attempts: Iterable[Iterable[Mixture]] = (
                 [[best_on_sample(own, borrowed, rng)]]
                 if borrowed
-                else (self._attempt(own, rng) for _ in range(self.n_init))
+                else (self._starts(own, rng) for _ in range(self.n_init))
             )
             return own, _best_run(
                 own,

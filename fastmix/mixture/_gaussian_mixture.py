@@ -30,7 +30,7 @@ from fastmix.mixture._input import (
     names_missing_option,
     read_given,
 )
-from fastmix.mixture._noise import widened
+from fastmix.mixture._noise import FIRST_SHARE, widened, with_noise
 from fastmix.mixture._starts import matched, start_near
 from fastmix.mixture._streaming import (
     Stream,
@@ -174,12 +174,21 @@ class GaussianMixture(EMEstimator):
         self.noise = noise
         self.n_jobs = n_jobs
 
+    def _given_noise_share(self) -> float:
+        """What `weights_init` leaves to the noise, as a fit's `weights_` do."""
+        if not self.noise or self.weights_init is None:
+            return 0.0
+        share = 1 - as_parameter(self.weights_init, "weights_init").sum()
+        return share if 1e-6 < share < 1 else 0.0
+
     def _given(self, problem: Problem) -> Given:
-        shape = self._count, problem.source.n_features
+        shape, weights = (self._count, problem.source.n_features), self.weights_init
+        if self._given_noise_share():
+            weights = np.divide(weights, np.sum(weights))  # type: ignore[arg-type]
         return read_given(
             problem.kind,
             shape,
-            self.weights_init,
+            weights,
             self.means_init,
             self.precisions_init,
             self.n_jobs,
@@ -195,13 +204,22 @@ class GaussianMixture(EMEstimator):
     def _starts(self, problem: Problem, rng: np.random.RandomState) -> Iterable[Mixture]:
         if (given := self._given(problem)) is NOTHING:
             return super()._starts(problem, rng)
+        starts = self._starts_from(given, problem, rng)
+        if not problem.box:
+            return starts
+        share = self._given_noise_share() or FIRST_SHARE
+        return (with_noise(problem.box, start, share) for start in starts)
+
+    def _starts_from(
+        self, given: Given, problem: Problem, rng: np.random.RandomState
+    ) -> Iterable[Mixture]:
         weights, means, spread = given
         if weights is not None and means is not None and spread:
             return [Mixture.given(weights, spread._replace(means=means))]
         if not is_auto(self.init_params):
             found = super()._starts(problem, rng)
         elif means is not None:
-            found = [start_near(problem, means, rng)]
+            found = [start_near(problem.replace(box=None), means, rng)]
         else:
             free = problem.replace(fixed=NOTHING)
             found = (matched(free, start, given) for start in super()._starts(free, rng))

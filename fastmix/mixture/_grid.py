@@ -23,8 +23,10 @@ from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._scoring import rounding_penalty, weigh_evidence
 
 _MOST_BORROWING = 0.05  # of the rows, in components that owe their width to the others
+_FEWEST_ROWS = 2.5
 _SMALL_CELLS = 1 << 18
 _CONTENDERS = 4
+_ACCURACY = 1e-5  # per row, of a criterion: a model's own fit wins such a tie
 
 
 class Cell(NamedTuple):
@@ -77,9 +79,19 @@ def rank(result: dict[str, Any], criterion: str) -> tuple[bool, float]:
 def _is_mended(problem: Problem, run: Run, collapsed: Collapses) -> bool:
     """Whether only a few stray rows had collapsed, to which shrinkage has given a width."""
     return bool(
-        run.mixture.weights @ collapsed.on_few_rows <= _MOST_BORROWING
+        not problem.box  # noise is there for such rows
+        and run.mixture.weights @ collapsed.on_few_rows <= _MOST_BORROWING
         and not collapsed.on_one_value.any()
         and not has_collapsed(problem, run)
+    )
+
+
+def _is_scattered(problem: Problem, mixture: Mixture) -> bool:
+    """Whether many rows are alone or in pairs. They make even a shared covariance too narrow."""
+    mass = mixture.state.mass
+    return bool(
+        len(mass) > 1
+        and mass @ (mass * problem.source.n_observations < _FEWEST_ROWS) > _MOST_BORROWING
     )
 
 
@@ -101,7 +113,8 @@ def _entry(model: GaussianMixture, problem: Problem, run: Run) -> Entry:
             mixture, problem.profile, evidence.n_rows, problem.source.n_jobs
         ),
         "converged": run.converged,
-        "collapsed": collapsed is not None and not _is_mended(problem, run, collapsed),
+        "collapsed": _is_scattered(problem, mixture)
+        or not (collapsed is None or _is_mended(problem, run, collapsed)),
         "n_iter": model.n_iter_,
     }
     spikes = collapsed.on_one_value if collapsed else np.zeros((1, problem.source.n_features), bool)
@@ -182,7 +195,7 @@ def fit_grid(
         contenders = [cell for cell in ranking[:_CONTENDERS] if cell in borrowers]
         for cell, own in fitter.fit(contenders, {}).items():
             (is_collapsed, score), other = rank(own.row, criterion), entries[cell].row
-            if (is_collapsed, score - 1e-5 * source.total_weight) <= rank(other, criterion):
+            if (is_collapsed, score - _ACCURACY * source.total_weight) <= rank(other, criterion):
                 entries[cell] = own
     return [
         entries[first]._replace(row=entries[first].row | {"covariance_type": cell.kind.name})

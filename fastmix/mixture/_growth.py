@@ -1,18 +1,18 @@
 """A mixture that is made for imputing: grown by splits, under a prior. See docs/numerics.md."""
 
-import copy
-import functools
+import math
 import operator
 from collections.abc import Iterator
 
 import numpy as np
 
-from fastmix._data.dense import sample_of
+from fastmix._data.dense import ArraySource, sample_of, subset_of
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import FULL
 from fastmix._gaussian.moments import Moments
+from fastmix._kernels.gaussian.degeneracy import outlier_reach
 from fastmix._kernels.gaussian.floor import OWN_SHARE
 from fastmix._kernels.gaussian.state import Prior
 from fastmix.mixture._automatic_start import sample_rows_for
@@ -23,53 +23,102 @@ from fastmix.mixture._pooling import prior_strengths
 from fastmix.mixture._scoring import weigh_evidence
 
 _MOST_COMPONENTS = 16
-_TOLERANCE, _FIRST_STEPS = 1e-4, 5
-_FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_STEP = 2, 12, 4  # the last for each parameter
+_TOLERANCE, _FIRST_STEPS, _MOST_FIRST_STEPS = 1e-4, 4, 300
+_FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_STEP = 1, 12, 4  # the last for each parameter
 _REACH = 0.8  # deviations, by which a split moves each half: the mean of half a Gaussian
-_PRIOR_WIDTH, _UNCORRELATED = 0.5, 0.2  # of the table's covariance, and the share of its diagonal
-_PRICE = 0.25  # of a parameter, in log-likelihood. Under the prior, each is far from free
+_UNCORRELATED = 0.2  # the share of its diagonal in the prior's covariance
+_NARROWER = 0.5  # if the components' variance falls to this share of the prior's, they go on
+_PRICE = 0.5  # of a parameter, in log-likelihood. Under the prior, each is far from free
+_PATIENCE = 2  # sizes in a row that gain nothing
+_FAR = 3  # deviations, beyond which a few outliers put themselves
+_THINNEST = 1e-9  # of a column's variance, in the prior
 _FLAT = 1e-3  # of a constant column's value: its deviation
 
 
-def _known_sums(origin: Array, block: RowBlock) -> Array:
-    """For each column: the known cells' weight, and their offsets' sum and sum of squares."""
-    offsets = block.X - origin
-    is_known = offsets == offsets
-    offsets[~is_known] = 0
-    weighted = offsets * block.weights[:, None] if len(block.weights) else offsets
-    mass = np.einsum("n,nj->j", block.all_weights(), is_known)
-    return np.array([mass, weighted.sum(axis=0), np.einsum("nj,nj->j", weighted, offsets)])
+def _known_weights(block: RowBlock) -> Array:
+    block.check_finite()
+    return np.einsum("n,nj->j", block.all_weights(), block.X == block.X)
 
 
-def _highest(block: RowBlock) -> Array:
-    return np.fmax.reduce(block.X).astype(np.float64)
+def _rows_to_fit(source: RowSource, count: int, rng: np.random.RandomState) -> ArraySource:
+    """All the rows, or a sample in which each column is known often enough."""
+    wanted = sample_rows_for(count, source.n_features)
+    known = source.reduce(_known_weights, operator.add, source.n_features)
+    rows = sample_of(source, int(min(wanted * source.n_rows / known.min(), source.n_rows)), rng)
+    if rows.n_rows > 2 * wanted:
+        order, is_kept = rng.permutation(rows.n_rows), np.empty(rows.n_rows, bool)
+        is_known = ~np.isnan(rows.X[order])
+        is_kept[order] = (is_known & (is_known.cumsum(axis=0) <= wanted)).any(axis=1)
+        rows, share = subset_of(rows, is_kept), rows.n_observations / rows.n_rows
+        rows.n_observations = share * rows.n_rows
+    return rows
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _column_moments(source: RowSource) -> tuple[Array, Array, Array]:
-    """Each column's share of known cells, and their mean and variance."""
-    means: Array = source.reduce(_highest, lambda a, b: np.fmax(a, b), source.n_features)
-    for _ in range(2):  # from a value in the column, the mean of equal values is exact
-        summarise = functools.partial(_known_sums, means)
-        mass, first, second = source.reduce(summarise, operator.add, source.n_features)
-        means = means + first / mass
-    if not (is_finite := np.isfinite(second + means)).all():
-        source.check_finite()
-        raise ValueError(f"The variance of column {is_finite.argmin()} overflows float64.")
-    return mass / source.n_rows, means, second / mass
+class _Table:
+    """Rows in memory, and each column's moments over its known cells."""
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def __init__(self, rows: ArraySource) -> None:
+        rows.weight_unit = rows.n_observations / rows.n_rows  # which the prior is weighed against
+        self.rows, is_known = rows, rows.X == rows.X
+        self.weights = is_known * rows.whole().all_weights()[:, None]
+        self.mass = self.weights.sum(axis=0)
+        self.means = np.fmax.reduce(rows.X).astype(np.float64)
+        for _ in range(2):  # from a value in the column, the mean of equal values is exact
+            self.offsets = np.where(is_known, rows.X - self.means, 0)
+            self.means += np.einsum("nj,nj->j", self.weights, self.offsets) / self.mass
+        variances = np.einsum("nj,nj,nj->j", self.weights, self.offsets, self.offsets) / self.mass
+        if not (is_finite := np.isfinite(variances)).all():
+            raise ValueError(f"The variance of column {is_finite.argmin()} overflows float64.")
+        self.is_constant = variances == 0
+        self.variances = np.where(
+            self.is_constant, (_FLAT * np.abs(self.means).clip(1)) ** 2, variances
+        )
+        self.deviations = np.sqrt(self.variances)
+        self._problems: dict[int, Problem] = {}
 
-def _under_prior(
-    source: RowSource, count: int, mean: Array, covariance: Array, strength: float
-) -> Problem:
-    """A problem whose covariances are shrunk towards this one, which counts as `strength` rows."""
-    prior = Prior(FULL.sizes(count, source.n_features))
-    prior.concentration, prior.mean_precision = 1.0, 1e-3
-    prior.degrees_of_freedom = source.n_features + max(strength - source.n_features, 0)
-    prior.mean[:], prior.covariance[:] = mean, strength * covariance
-    source = copy.copy(source)
-    source.weight_unit = source.n_observations / source.n_rows
-    return Problem(source, FULL, count, Floor(0.0, OWN_SHARE), is_small=True, prior=prior)
+    def outlying_rows(self) -> Array:
+        """A mask of those that multiply the variance of some column."""
+        sizes, is_outlier = np.abs(self.offsets), np.zeros(self.rows.n_rows, bool)
+        for j in np.flatnonzero(sizes.max(axis=0) > _FAR * self.deviations):
+            is_known = self.weights[:, j] > 0
+            offsets, weights, mass = (
+                self.offsets[is_known, j],
+                self.weights[is_known, j],
+                self.mass[j],
+            )
+            if reach := outlier_reach(offsets, weights, mass, 0.0, mass * self.variances[j], 0.0):
+                is_outlier |= sizes[:, j] >= reach
+        return is_outlier
+
+    def fitted(
+        self, start: Moments, covariance: Array, strength: float, tolerance: float, n_steps: int
+    ) -> Mixture:
+        """EM under a prior for the covariances, which counts as `strength` rows."""
+        count, n_features = start.means.shape
+        prior = Prior(FULL.sizes(count, n_features))
+        prior.concentration, prior.mean_precision = 1.0, 1e-12
+        prior.degrees_of_freedom = max(strength, n_features)
+        prior.mean[:], prior.covariance[:] = self.means, strength * covariance
+        if count not in self._problems:  # each has the rows bound to it
+            self._problems[count] = Problem(self.rows, FULL, count, Floor(0.0, OWN_SHARE), True)
+        problem = self._problems[count] = self._problems[count].replace(prior=prior)
+        return problem.run_accelerated(problem.build(start), tolerance, n_steps).mixture
+
+    def one_gaussian(self) -> Mixture:
+        """It is shrunk towards its diagonal, by as much as a first fit suggests."""
+        diagonal, known = np.diag(self.variances), self.mass / self.rows.n_rows
+        # A step takes a column only as far as it is known.
+        least = known.min()
+        stopping = _TOLERANCE * least**2, min(math.ceil(_FIRST_STEPS / least), _MOST_FIRST_STEPS)
+        start = Moments(np.ones(1), self.means[None], diagonal[None])
+        moments = self.fitted(start, diagonal, least, *stopping).moments
+        ratios = np.linalg.eigvalsh(
+            moments.covariances / self.deviations / self.deviations[:, None]
+        )
+        n_rows = np.array([self.rows.n_observations * known.mean()])
+        strength = prior_strengths(ratios.clip(0), n_rows, len(known)).item()
+        return self.fitted(moments, diagonal, strength, *stopping)
 
 
 def _split(mixture: Mixture, count: int, deviations: Array) -> Moments:
@@ -89,59 +138,73 @@ def _n_parameters(count: int, n_features: int) -> int:
     return FULL.n_parameters(count, n_features) + count * (n_features + 1)
 
 
-def _grown(
-    rows: RowSource, most: int, mean: Array, variances: Array, known_share: float
-) -> Iterator[tuple[Problem, Mixture]]:
+def _usual_covariance(table: _Table, mixture: Mixture) -> Array:
+    """The components' mean covariance, with its correlations lowered."""
+    values = mixture.state
+    usual = FULL.pooled(
+        values.row_covariances if len(values.mass) > 1 else values.covariances, values.mass
+    )[0]
+    diagonal = _UNCORRELATED * usual.diagonal() + _THINNEST * table.variances
+    return (1 - _UNCORRELATED) * usual + np.diag(diagonal)
+
+
+def _grown(table: _Table, most: int) -> Iterator[Mixture]:
     """Mixtures of 1, 2, 4, ... and at last `most` components."""
-    n_features, deviations, diagonal = len(mean), np.sqrt(variances), np.diag(variances)
-    moments, strength = Moments(np.ones(1), mean[None], diagonal[None]), 1.0
-    for is_final in (False, True):
-        problem = _under_prior(rows, 1, mean, diagonal, strength)
-        mixture = problem.run_accelerated(problem.build(moments), _TOLERANCE, _FIRST_STEPS).mixture
-        moments = mixture.moments
-        if not is_final:
-            ratios = np.linalg.eigvalsh(moments.covariances / deviations / deviations[:, None])
-            n_rows = np.array([rows.n_observations * known_share])
-            strength = prior_strengths(ratios.clip(0), n_rows, n_features).item()
-    yield problem, mixture
-    whole, count = mixture.state.covariances[0], 1
-    target = _PRIOR_WIDTH * (whole + _UNCORRELATED * (diagonal - whole))
+    rows, count = table.rows, 1
+    yield (mixture := table.one_gaussian())
+    target = _usual_covariance(table, mixture)
     while count < most:
         count = min(2 * count, most)
-        problem = _under_prior(rows, count, mean, target, n_features + 1)
         # Where the rows are few, stopping early is part of the shrinkage.
-        n_steps = _FEWEST_STEPS + int(
-            rows.n_observations / _n_parameters(count, n_features) / _ROWS_PER_STEP
-        )
-        start = problem.build(_split(mixture, count, deviations))
-        mixture = problem.run_accelerated(start, _TOLERANCE, min(n_steps, _MOST_STEPS)).mixture
-        yield problem, mixture
+        per_parameter = rows.n_observations / _n_parameters(count, rows.n_features)
+        n_steps = min(_FEWEST_STEPS + int(per_parameter / _ROWS_PER_STEP), _MOST_STEPS)
+        moments, is_narrower = _split(mixture, count, table.deviations), True
+        while is_narrower:  # as when clusters come apart
+            mixture = table.fitted(moments, target, rows.n_features + 1, _TOLERANCE, n_steps)
+            moments, before, target = mixture.moments, target, _usual_covariance(table, mixture)
+            is_narrower = bool((target.diagonal() < _NARROWER * before.diagonal()).any())
+        yield mixture
 
 
-def _merit(fit: tuple[Problem, Mixture]) -> float:
-    rows, mixture = fit[0].source, fit[1]
-    evidence = weigh_evidence(rows, mixture.gaussians, np.log(mixture.weights))
-    return evidence.log_likelihood - _PRICE * _n_parameters(*mixture.state.means.shape)
+def _of_best_size(table: _Table) -> Mixture:
+    rows, merits, mixtures = table.rows, [], []
+    affordable = max(int(rows.n_observations / (rows.n_features + 1)), 1)
+    for mixture in _grown(table, min(1 << affordable.bit_length() - 1, _MOST_COMPONENTS)):
+        evidence = weigh_evidence(rows, mixture.gaussians, np.log(mixture.weights))
+        merits.append(evidence.log_likelihood - _PRICE * _n_parameters(*mixture.state.means.shape))
+        mixtures.append(mixture)
+        if len(merits) - np.argmax(merits) > _PATIENCE:
+            break
+    return mixtures[np.argmax(merits)]
 
 
 def grow_mixture(source: RowSource, count: int | None, rng: np.random.RandomState) -> Parameters:
     """A mixture of full covariances, of this size or else of the best."""
-    (known, mean, variances), n_features = _column_moments(source), source.n_features
-    is_constant = variances == 0
-    variances[is_constant] = (_FLAT * np.maximum(np.abs(mean[is_constant]), 1)) ** 2
-    rows = sample_of(source, sample_rows_for(count or _MOST_COMPONENTS, n_features), rng)
-    affordable = 1 << int(max(rows.n_observations / (n_features + 1), 1)).bit_length() - 1
-    with serial_blas(n_features**3):
-        fits = list(
-            _grown(rows, count or min(affordable, _MOST_COMPONENTS), mean, variances, known.mean())
-        )
-    problem, mixture = fits[-1] if count or len(fits) == 1 else max(fits, key=_merit)
-    if rows.n_rows < source.n_rows:
-        whole = copy.copy(source)
-        whole.weight_unit = source.n_observations / source.n_rows
-        mixture = problem.replace(source=whole).step(mixture)[1]
-    means = np.where(is_constant, mean, mixture.state.means)
-    covariances = np.where(
-        is_constant | is_constant[:, None], np.diag(variances), mixture.state.covariances
+    whole = table = _Table(_rows_to_fit(source, count or _MOST_COMPONENTS, rng))
+    is_outlier = whole.outlying_rows() if count != 1 else np.zeros(1, bool)
+    # Outliers would make the prior far too wide. They get a Gaussian that is as wide as the table.
+    has_outliers = bool(
+        is_outlier.any() and (whole.weights[~is_outlier].sum(axis=0) > whole.mass / 2).all()
     )
-    return Parameters(mixture.weights, means, covariances)
+    if has_outliers:
+        table = _Table(subset_of(whole.rows, ~is_outlier))
+    with serial_blas(source.n_features**3):
+        mixture = list(_grown(table, count - has_outliers))[-1] if count else _of_best_size(table)
+        weights, means, covariances = (
+            mixture.weights,
+            mixture.state.means,
+            mixture.state.covariances,
+        )
+        if has_outliers:
+            wide, share = (
+                whole.one_gaussian().state,
+                1 - table.rows.total_weight / whole.rows.total_weight,
+            )
+            weights = np.append(weights * (1 - share), share)
+            means, covariances = (
+                np.vstack([means, wide.means]),
+                np.vstack([covariances, wide.covariances]),
+            )
+    is_flat = whole.is_constant
+    covariances = np.where(is_flat | is_flat[:, None], np.diag(whole.variances), covariances)
+    return Parameters(weights, np.where(is_flat, whole.means, means), covariances)

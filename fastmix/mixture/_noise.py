@@ -1,4 +1,4 @@
-"""`noise=True`: the box that the noise fills, and starts that leave the clutter to it."""
+"""`noise=True`: the box that the noise fills, and adding noise to a start."""
 
 import math
 
@@ -10,6 +10,7 @@ from fastmix._gaussian.parameters import Box
 from fastmix.mixture._em import Mixture, Problem
 
 FIRST_SHARE = 0.1  # of the noise, in a start that was found without it
+LEAST_SHARE = 0.01  # of either side, in a start: a sample may hold none
 
 
 def _extremes(block: RowBlock) -> Array:
@@ -54,5 +55,7 @@ def widened(box: Box, source: RowSource) -> Box:
 
 def with_noise(box: Box | None, mixture: Mixture, share: float) -> Mixture:
     """A start with the same Gaussians in the same proportions, and this share of noise."""
-    weights = mixture.weights * ((1 - share) / mixture.weights.sum())
-    return Mixture.given(weights, mixture.gaussians._replace(box=box))
+    weights = mixture.weights * (max(1 - share, LEAST_SHARE) / mixture.weights.sum())
+    start = Mixture.given(weights, mixture.gaussians._replace(box=box))
+    start.state.has_axes, start.state.axes[:] = mixture.state.has_axes, mixture.state.axes
+    return start

@@ -14,30 +14,27 @@ from fastmix._engine.threads import serial_blas
 from fastmix._gaussian.covariance import DIAGONAL, FULL, CovarianceType
 from fastmix._gaussian.parameters import Gaussians
 from fastmix._kernels.gaussian.columns import Columns
+from fastmix._kernels.gaussian.shrinkage import target_share
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
 
 _STRENGTHS = 2.0 ** np.arange(-50, 8, 0.25)[:, None, None]  # in rows, for each direction
+_MOST_SPARSE_MATRIX = 256  # features, for a matrix on fewer rows than that
 _CAUTION = 2  # times the most likely strength: it classifies real data better
 
 
-def _stored_as(kind: CovarianceType, gaussians: Gaussians) -> Gaussians:
-    covariances = gaussians.kind.converted(gaussians.covariances, kind, *gaussians.means.shape)
-    return Gaussians(kind, gaussians.means, covariances, kind.factorise(covariances, 1))
-
-
-def _pooled(kind: CovarianceType, fits: Sequence[tuple[Problem, Mixture]]) -> Array:
-    """The rows' covariance about their own components' means, as that of one component."""
-    scatter, n_rows, n_components = np.zeros(1), 0.0, 0
-    for problem, mixture in fits:
-        free = problem.replace(kind=kind, is_small=True)
-        stepped = free.step(Mixture.given(mixture.weights, _stored_as(kind, mixture.gaussians)))[1]
-        rows = stepped.weights * problem.source.n_observations
-        scatter = scatter + kind.pooled(stepped.moments.covariances, rows)
-        n_rows, n_components = n_rows + rows.sum(), n_components + len(rows)
-    if kind.has_matrices:  # as if one more row showed no correlation
-        kind.diagonals(scatter)[...] *= 1 + 1 / n_rows
-    return scatter / max(n_rows - n_components, 1)
+def _scatters(kind: CovarianceType, floor: Floor, problem: Problem, mixture: Mixture) -> Array:
+    """The covariance of each component's rows, free of the family, but no less than the floor."""
+    own, means, covariances, *_ = mixture.gaussians
+    covariances = own.converted(covariances, kind, *means.shape)
+    start = Mixture.given(
+        mixture.weights, Gaussians(kind, means, covariances, kind.factorise(covariances, 1))
+    )
+    stepped = problem.replace(kind=kind, floor=floor, is_small=True).step(start)[1]
+    scatters = floor.add(kind, stepped.moments.covariances)
+    if floor.rounding is not None:
+        np.maximum(kind.diagonals(scatters), floor.rounding, out=kind.diagonals(scatters))
+    return scatters
 
 
 def prior_strengths(ratios: Array, rows: Array, rank: int) -> Array:
@@ -56,26 +53,37 @@ def prior_strengths(ratios: Array, rows: Array, rank: int) -> Array:
     return strengths[(evidence.sum(axis=2) - doubt).argmax(axis=0), 0, 0]
 
 
-def pooled_gaussians(fits: Sequence[tuple[Problem, Mixture]], columns: Columns) -> list[Gaussians]:
-    """Each class's Gaussians after shrinkage. They have matrices if the rows can support one."""
-    n_features = columns.sizes.n_features
-    n_rows = sum(problem.source.n_observations - len(mixture.weights) for problem, mixture in fits)
-    kind, rank = (FULL, n_features) if n_rows > n_features else (DIAGONAL, 1)
-    floor = Floor.automatic(columns, kind, 1)
-    found = []
-    with serial_blas(rank**3):
-        target = floor.add(kind, _pooled(kind, fits))
+def _shrunk(kind: CovarianceType, covariances: Array, rows: Array, target: Array) -> Array:
+    """Covariances on so many rows, shrunk towards the target."""
+    if kind.has_matrices:
         whitener = kind.factorise(target, 1)
-        for problem, mixture in fits:
-            own = _stored_as(kind, mixture.gaussians).covariances
-            if kind.has_matrices:
-                ratios = np.linalg.eigvalsh(
-                    product(whitener.swapaxes(1, 2), product(own, whitener))
-                )
-            else:
-                ratios = own / target
-            rows = mixture.weights * problem.source.n_observations
-            strengths = _CAUTION * prior_strengths(ratios.clip(0), rows, rank)
-            shrunk = own + kind.shares(strengths, strengths + rows) * (target - own)
-            found.append(Gaussians(kind, mixture.state.means, shrunk, kind.factorise(shrunk, 1)))
-    return found
+        ratios = np.linalg.eigvalsh(
+            product(whitener.swapaxes(1, 2), product(covariances, whitener))
+        )
+    else:
+        ratios = covariances / target
+    strengths = _CAUTION * prior_strengths(
+        ratios.clip(0), rows, target.shape[1] if kind.has_matrices else 1
+    )
+    return covariances + kind.shares(strengths, strengths + rows) * (target - covariances)
+
+
+def pooled_gaussians(fits: Sequence[tuple[Problem, Mixture]], columns: Columns) -> list[Gaussians]:
+    """Each class's Gaussians after shrinkage. They have matrices, unless the table is very wide."""
+    rows = np.concatenate([each.weights * problem.source.n_observations for problem, each in fits])
+    n_features, n_spare = columns.sizes.n_features, max(rows.sum() - len(rows), 1)
+    has_matrices = n_features <= max(n_spare, _MOST_SPARSE_MATRIX)
+    kind, rank = (FULL, n_features) if has_matrices else (DIAGONAL, 1)
+    floor, given = Floor.automatic(columns, kind, 1), fits[0][0].floor
+    floor = floor if given.own_share else floor._replace(added=floor.added + given.added)
+    with serial_blas(rank**3):
+        scatters = np.concatenate([_scatters(kind, floor, *fit) for fit in fits])
+        target = kind.pooled(scatters, rows / n_spare)
+        if has_matrices:  # if it is thin itself, its own target is its diagonal
+            target += target_share(rank, n_spare + 1.0) * (target * np.eye(rank) - target)
+        shrunk = _shrunk(kind, scatters, rows, target)
+    parts = np.split(shrunk, np.cumsum([len(mixture.weights) for _, mixture in fits])[:-1])
+    return [
+        Gaussians(kind, mixture.state.means, part, kind.factorise(part, 1))
+        for (_, mixture), part in zip(fits, parts, strict=True)
+    ]

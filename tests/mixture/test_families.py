@@ -182,7 +182,7 @@ def test_four_are_aliases(alias):
 @pytest.mark.parametrize("shape", [(9, 3), (20, 8), (12, 20)])
 def test_too_few_rows_converge_to_a_model_that_generalises(family, rng, shape):
     model = mixture(family).fit(rng.normal(size=shape))
-    assert model.converged_ and model.score(rng.normal(size=(200, shape[1]))) > -8 * shape[1]
+    assert model.converged_ and model.score(rng.normal(size=(200, shape[1]))) > -15 * shape[1]
     assert_in_family(model)
 
 

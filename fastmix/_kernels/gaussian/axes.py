@@ -74,7 +74,7 @@ def _first_axes(rule: Rule, state: State, guides: Stack) -> None:
         if len(axes) == len(guides):
             combine(matrix.flat, 1.0, matrix.flat, 1.0, state.covariances[c].flat)
         for other in range(len(guides) if len(axes) < len(guides) else 0):
-            combine(matrix.flat, 1.0, matrix.flat, state.mass[other], guides[other].flat)
+            combine(matrix.flat, 1.0, matrix.flat, rule.constraint.mass[other], guides[other].flat)
         eigh(matrix, values, vectors)
         for p in range(len(values)):
             rank = 0
@@ -118,7 +118,7 @@ def _turn(rule: Rule, state: State, p: int, q: int) -> float:
         spread = skew = 0.0  # the loss is `spread cos(2 angle) + skew sin(2 angle)`
         for c in range(own, own + size):
             first, second = variances[c, p], variances[c, q]
-            weight = state.mass[c] * ((second - first) / first / second)
+            weight = constraint.mass[c] * ((second - first) / first / second)
             crosses[c] = cross = _inner(axes, p, constraint.images[c], q)
             spread, skew = (
                 spread + weight * (scatter[c, p] - scatter[c, q]) / 2,
@@ -211,7 +211,7 @@ def constrain_matrices(rule: Rule, state: State, previous: State) -> None:
     sweeps_left += _FREE_PRODUCTS / (count * (n_features + 4) ** 3)
     while True:
         _measure(rule, state)
-        fit_variances(rule.constraint, state.mass)
+        fit_variances(rule.constraint)
         if not ((gain > rule.constraint.tolerance) & (sweeps_left > 0)):
             break
         gain, sweeps_left = 0.0, sweeps_left - 1

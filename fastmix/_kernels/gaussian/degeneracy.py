@@ -99,8 +99,10 @@ def find_collapses(
             is_tied |= found.on_one_value[c, j]
         has_rows = not mass[c] < rule.starved_mass
         # Rows that could have had a width there are on one value, however few they are.
+        # A shared volume stretches the floor, and so hides it.
+        is_floored = (n_floored > 0.5) | (is_tied & (rule.constraint.shares_volume > 0))
         is_tied &= (n_rows > height + 0.5) & (n_rows > _FEWEST_TIED)
-        is_few = (n_rows < rows_needed) & (n_floored > 0.5) & (not is_tied)
+        is_few = (n_rows < rows_needed) & is_floored & (not is_tied)
         found.on_few_rows[c] = is_found = has_rows & is_few
         is_open = has_rows & (not is_found)
         for j in range(n_features):

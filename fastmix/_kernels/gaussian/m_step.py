@@ -80,14 +80,15 @@ def _constrain(rule: Rule, state: State, previous: State) -> int:
         for j in range(n_features):
             trace += previous.covariances[c, j % height, j]
             mean += covariances[c, j % height, j] / n_features
-        constraint.volumes[c] = trace
+        # Noise can take all the rows.
+        constraint.volumes[c], constraint.mass[c] = trace, state.mass[c] + _LEAST_MASS / rule.n_rows
         for j in range(n_features if height == 1 else 0):
             constraint.scatter[c, j] = mean if rule.is_isotropic else covariances[c, 0, j]
             constraint.limits[c, j] = rule.floor.rounding[j]
     if height > 1:
         constrain_matrices(rule, state, previous)
     else:
-        fit_variances(constraint, state.mass)
+        fit_variances(constraint)
         copy(covariances.flat, constraint.variances.flat)
     return _factorise(rule, state)
 
@@ -115,8 +116,9 @@ def _limit_and_factorise(rule: Rule, state: State) -> int:
 def _use_fixed_means(rule: Rule, state: State) -> None:
     """Move the covariances from the rows' means to the fixed ones."""
     is_shared, fixed = len(state.covariances) < len(state.mass), rule.fixed.means
+    total = 1 - noise_mass(state) + _LEAST_MASS
     for c in range(len(state.mass)):
-        share = state.mass[c] / (1 - noise_mass(state)) if is_shared else 1.0
+        share = state.mass[c] / total if is_shared else 1.0
         if state.mass[c]:
             add_outer_difference(
                 state.covariances[0 if is_shared else c], share, state.means[c], fixed[c]
@@ -157,7 +159,7 @@ def m_step(rule: Rule, state: State, previous: State) -> int:
             total += mass[c] + least
         for c in range(len(mass)):
             weight = rule.fixed.weights[c] if rule.fixes_weights else (mass[c] + least) / total
-            state.weights[c] = weight = weight * (1 - noise)
+            state.weights[c] = weight = weight * (total if noise else 1.0)
             state.log_weights[c] = math.log(weight)
         if len(state.log_weights) > len(mass):
             state.log_weights[len(mass)] = math.log(noise + least)

@@ -14,8 +14,8 @@ from fastmix._kernels.gaussian.state import Rule, State
 from fastmix._kernels.linalg import combine, copy, set_all
 
 
-@subroutine
-def _intensity(rank: int, n_rows: float) -> float:
+@routine
+def target_share(rank: int, n_rows: float) -> float:
     """The target's share in a covariance from this many rows, which must span `rank` directions."""
     # Whole rows, so that a spike whose mass is just under the limit cannot pass for shrunk.
     missing = 1 - math.floor(n_rows + 0.5) / (2 * rank + 2)
@@ -36,11 +36,11 @@ def is_thin(rule: Rule, state: State, counts: Vector) -> bool:
     """Whether some covariance is to be shrunk."""
     if rule.is_variational | rule.fixes_covariances | (rule.floor.own_share == 0):
         return False
-    intensity = _intensity(state.covariances.shape[1], _pooled_rows(counts))
+    shares = target_share(state.covariances.shape[1], _pooled_rows(counts))
     for c in range(len(counts)):
         if state.mass[c] >= rule.starved_mass:
-            intensity += _intensity(rule.own_rank, counts[c])
-    return intensity > 0
+            shares += target_share(rule.own_rank, counts[c])
+    return shares > 0
 
 
 @routine
@@ -52,7 +52,7 @@ def shrink(rule: Rule, state: State, counts: Vector, out: State) -> bool:
     for c in range(count):
         combine(pooled.flat, 1.0, pooled.flat, mass[c] if count > 1 else 1.0, own[c].flat)
     # If the pooled covariance is thin too, its own target is its diagonal.
-    kept = 1 - _intensity(height, _pooled_rows(counts))
+    kept = 1 - target_share(height, _pooled_rows(counts))
     for i in range(height if height > 1 else 0):
         for j in range(n_features):
             pooled[i, j] *= 1.0 if i == j else kept
@@ -69,6 +69,6 @@ def shrink(rule: Rule, state: State, counts: Vector, out: State) -> bool:
         for i in range(height if rule.own_rank < height else 0):  # it shares its correlations
             for j in range(n_features):
                 out.row_covariances[c, i, j] *= 1.0 if i == j else kept
-        share, shrunk = _intensity(rule.own_rank, counts[c]), out.row_covariances[c].flat
+        share, shrunk = target_share(rule.own_rank, counts[c]), out.row_covariances[c].flat
         combine(shrunk, 1 - share, shrunk, share * sizes / n_values, pooled.flat)
     return m_step(rule, out, state) == SUCCESS

@@ -157,6 +157,7 @@ class Constraint(Struct):
     limits = Table("n_constrained", _D)
     variances = Table("n_constrained", _D)
 
+    mass = Table("n_constrained")
     volumes = Table("n_constrained")  # in any unit
     crosses = Table("n_constrained")  # the scatter's covariance between two axes
     images = Table("n_constrained", _D, "axis_width")  # each axis times the scatter matrix

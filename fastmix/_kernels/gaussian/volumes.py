@@ -6,7 +6,6 @@ See Celeux and Govaert (1995), Gaussian parsimonious clustering models. The lowe
 import math
 
 from fastmix._engine.routine import subroutine
-from fastmix._engine.view import Vector
 from fastmix._kernels.gaussian.state import Constraint
 from fastmix._kernels.linalg import copy
 
@@ -18,18 +17,18 @@ _ROUNDING = 1e-13
 
 
 @subroutine
-def _share_shape(constraint: Constraint, mass: Vector) -> None:
+def _share_shape(constraint: Constraint) -> None:
     """Alternate between the shape and the volumes, from the volumes as they are."""
     scatter, limits, volumes = constraint.scatter, constraint.limits, constraint.volumes
     shape, (count, n_features), total = constraint.variances[0], scatter.shape, 0.0
     for c in range(count):
-        total += mass[c]
+        total += constraint.mass[c]
         volumes[c] = 1.0 if constraint.shares_volume else volumes[c]
     for _ in range(_MOST_STEPS):
         for j in range(n_features):
             mean = least = 0.0
             for c in range(count):
-                mean += mass[c] * scatter[c, j] / volumes[c]
+                mean += constraint.mass[c] * scatter[c, j] / volumes[c]
                 least = limits[c, j] / volumes[c] if limits[c, j] > least * volumes[c] else least
             shape[j] = least if mean < least * total else mean / total
         gain = 0.0
@@ -40,7 +39,7 @@ def _share_shape(constraint: Constraint, mass: Vector) -> None:
                 least = limits[c, j] / shape[j] if limits[c, j] > least * shape[j] else least
             volume = least if mean < least * n_features else mean / n_features
             change = (volume - volumes[c]) / (volume + volumes[c])
-            gain, volumes[c] = gain + mass[c] * n_features * change * change, volume
+            gain, volumes[c] = gain + constraint.mass[c] * n_features * change * change, volume
         if not gain > constraint.tolerance * constraint.tolerance:
             break
     for c in range(count - 1, -1, -1):  # the first holds the shape until the end
@@ -68,7 +67,7 @@ def _stretch_to(constraint: Constraint, c: int, log_determinant: float) -> int:
 
 
 @subroutine
-def _share_volume(constraint: Constraint, mass: Vector) -> None:
+def _share_volume(constraint: Constraint) -> None:
     """Stretch each scatter to one determinant. The inverse factors then average 1."""
     scatter, limits, variances = constraint.scatter, constraint.limits, constraint.variances
     (count, n_features), factors = scatter.shape, constraint.volumes
@@ -80,7 +79,10 @@ def _share_volume(constraint: Constraint, mass: Vector) -> None:
             variances[c, j] = math.log(scatter[c, j])
             own += variances[c, j]
             lowest += math.log(limits[c, j]) if limits[c, j] > 0 else -math.inf
-        total, volume = total + mass[c], volume + mass[c] * math.exp(own / n_features)
+        total, volume = (
+            total + constraint.mass[c],
+            volume + constraint.mass[c] * math.exp(own / n_features),
+        )
         least = lowest if lowest > least else least
     log_determinant = n_features * math.log(volume / total)  # right unless a limit binds
     log_determinant = least if log_determinant < least else log_determinant
@@ -88,7 +90,10 @@ def _share_volume(constraint: Constraint, mass: Vector) -> None:
         mean = slope = 0.0
         for c in range(count):
             n_free = _stretch_to(constraint, c, log_determinant)
-            mean, slope = mean + mass[c] / factors[c], slope + mass[c] / factors[c] / n_free
+            mean, slope = (
+                mean + constraint.mass[c] / factors[c],
+                slope + constraint.mass[c] / factors[c] / n_free,
+            )
         if not mean > total * (1 + _ROUNDING):
             break
         log_determinant += math.log(mean / total) * mean / slope
@@ -98,14 +103,14 @@ def _share_volume(constraint: Constraint, mass: Vector) -> None:
 
 
 @subroutine
-def fit_variances(constraint: Constraint, mass: Vector) -> None:
+def fit_variances(constraint: Constraint) -> None:
     """Set the constraint's `variances` from its `scatter` and `limits`."""
     variances, limits = constraint.variances.flat, constraint.limits.flat
     if constraint.shares_shape:
-        _share_shape(constraint, mass)
+        _share_shape(constraint)
         return
     if constraint.shares_volume:
-        _share_volume(constraint, mass)
+        _share_volume(constraint)
     else:
         copy(variances, constraint.scatter.flat)
     for t in range(len(variances)):
