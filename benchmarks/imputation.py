@@ -62,7 +62,7 @@ def main() -> None:
         [X for X in tables if (len(X) <= MOST_ROWS) == is_small] for is_small in (True, False)
     )
     few, many = f"tables of up to {MOST_ROWS:,} rows", "larger tables"
-    halves = {f"unseen {few}": small[1::2], f"tuning {few}": small[::2], f"unseen {many}": large}
+    halves = {f"unseen {few}": small[1::2], f"tuning {few}": small[::2], many: large}
     print(table := markdown([quality(*half) for half in halves.items()]))
     write_blocks({"imputer": table}, PAGE.with_name("quality.md"))
     rows = [

@@ -68,7 +68,7 @@ def careful_model(model: Model) -> Any:
     """The struct's arrays, as the passes take them under the careful plan."""
     if model.sizes.has_matrices:
         full = FullModel(model.offsets, model.means, model.panels)
-        return GappyFullModel(full, model.gap_terms) if model.sizes.has_gaps else full
+        return GappyFullModel(full, model.gap_panels) if model.sizes.has_gaps else full
     diagonal = DiagonalModel(model.offsets, model.means, model.inverse_deviations)
     return GappyDiagonalModel(diagonal, model.gap_terms[:, 0]) if model.sizes.has_gaps else diagonal
 

@@ -32,7 +32,7 @@ class GaussianMixtureClassifier(ClassifierMixin, Estimator):
         2 (n_features + 1) rows for each component.
     covariance_type : "auto", str or sequence of str, default="auto"
         The families from which BIC chooses, as in `GaussianMixture`. "auto" tries all 14, and then
-        shrinks each covariance towards that of all the classes, by as much as the rows suggest.
+        shrinks the covariance of each component's rows towards that of all the classes.
     priors : array-like of shape (n_classes,), optional
         In the order of `classes_`, or a dict or Series by class. Defaults to each class's share of
         the weight.
@@ -90,7 +90,7 @@ class GaussianMixtureClassifier(ClassifierMixin, Estimator):
     @atomic
     @names_missing_option
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit each class's mixture to its rows of X. Weights count as rows."""
+        """Fit each class's mixture to its rows of X. A weight of w counts as w copies."""
         template = GaussianMixture(
             reg_covar=self.reg_covar,
             missing=self.missing,

@@ -24,7 +24,7 @@ from fastmix.mixture._scoring import weigh_evidence
 
 _MOST_COMPONENTS = 16
 _TOLERANCE, _FIRST_STEPS, _MOST_FIRST_STEPS = 1e-4, 4, 300
-_FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_STEP = 1, 12, 4  # the last for each parameter
+_ROWS_FOR_TWO_STEPS = 4  # for each parameter
 _REACH = 0.8  # deviations, by which a split moves each half: the mean of half a Gaussian
 _UNCORRELATED = 0.2  # the share of its diagonal in the prior's covariance
 _NARROWER = 0.5  # if the components' variance falls to this share of the prior's, they go on
@@ -157,7 +157,7 @@ def _grown(table: _Table, most: int) -> Iterator[Mixture]:
         count = min(2 * count, most)
         # Where the rows are few, stopping early is part of the shrinkage.
         per_parameter = rows.n_observations / _n_parameters(count, rows.n_features)
-        n_steps = min(_FEWEST_STEPS + int(per_parameter / _ROWS_PER_STEP), _MOST_STEPS)
+        n_steps = 2 if per_parameter >= _ROWS_FOR_TWO_STEPS else 1
         moments, is_narrower = _split(mixture, count, table.deviations), True
         while is_narrower:  # as when clusters come apart
             mixture = table.fitted(moments, target, rows.n_features + 1, _TOLERANCE, n_steps)

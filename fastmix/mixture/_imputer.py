@@ -22,9 +22,9 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     n_components : "auto" or int, default="auto"
-        "auto" chooses among 1, 2, 4, 8 and 16.
+        "auto" chooses among 1, 2, 4, 8 and 16, and adds one if there are outliers.
     random_state : int or RandomState, optional
-        For the sample from which a large table's mixture starts.
+        For the sample to which a large table's mixture is fitted.
     n_jobs : int, optional
         Threads. None uses all usable cores, and -2 all but one.
 

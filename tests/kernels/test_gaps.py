@@ -11,8 +11,9 @@ from tests.support import draw, starting_at
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kind", ["full", "diag"])
-def test_a_step_scores_and_imputation(kind):
-    sample = draw(kind, shape=(267, 7, 3), gap=2)
+@pytest.mark.parametrize("count", [3, 6])  # part of a block of components, and more than one
+def test_a_step_scores_and_imputation(kind, count):
+    sample = draw(kind, shape=(267, 7, count), gap=2)
     X = with_gaps(sample.X, 0.3)
     X[-1] = float("nan")
     model = GaussianMixture(**starting_at(sample, kind, max_iter=1), missing="marginalize").fit(X)

@@ -135,3 +135,45 @@ def test_bad_parameters_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         model.fit(X, Y)
     assert not hasattr(model, "classes_")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_gaps_in_many_columns(seed):
+    rows, labels = load_wine(return_X_y=True)
+    rows = with_gaps(rows, 0.35, seed)
+    assert classifier().fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2]) > 0.85
+
+
+@pytest.mark.parametrize(("size", "n_features"), [(5, 4), (25, 30)])
+def test_small_classes_keep_the_correlations_that_they_share(size, n_features):
+    def draw(size, seed):
+        rows, labels = blobs(np.outer([0, 6, 12, 18], np.eye(n_features)[0]), size, seed)
+        rows[:, :2] += 50 * np.random.default_rng(seed + 9).normal(size=(len(rows), 1))
+        return rows, labels
+
+    assert classifier().fit(*draw(size, 0)).score(*draw(200, 1)) > 0.85
+
+
+@pytest.mark.parametrize("weight", [1e-3, 1000])
+def test_the_scale_of_the_weights_does_not_matter(weight):
+    weights = 1 + np.arange(150) % 3
+    scaled, plain = (
+        classifier().fit(X, Y, each).predict_proba(X) for each in (weight * weights, weights)
+    )
+    assert_allclose(scaled, plain, atol=1e-4)
+
+
+def test_counts_of_coarse_rows_are_evidence():
+    rows, labels = blobs([[0], [8], [4]], 1000)
+    table, counts = np.unique(
+        np.column_stack([rows.round(), labels // 2]), axis=0, return_counts=True
+    )
+    model = classifier().fit(table[:, :1], table[:, 1], counts)
+    assert [each["n_components"] for each in model.best_params_] == [2, 1]
+
+
+def test_labelled_priors_are_read_by_class():
+    priors = pd.Series([0.5, 0.3, 0.2], [2, 0, 1])
+    assert_equal(classifier(1, priors=priors).fit(X, Y).priors_, [0.3, 0.2, 0.5])
+    with pytest.raises(ValueError, match="priors has no entry for the class 2"):
+        classifier(1, priors={0: 0.5, 1: 0.5}).fit(X, Y)

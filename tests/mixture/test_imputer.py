@@ -121,3 +121,28 @@ def test_in_a_pipeline_it_keeps_names_and_the_index():
 def test_bad_input_is_named(rows, options, message):
     with pytest.raises(ValueError, match=message):
         GaussianMixtureImputer(**options).fit(rows)
+
+
+@pytest.mark.parametrize(("n_rows", "n_known"), [(2000, 40), (50_000, 200)])
+def test_it_learns_a_column_that_is_rarely_known(rng, n_rows, n_known):
+    rows = rng.normal(size=(n_rows, 4))
+    rows[:, 0] += 50 + 10 * rows[:, 1]
+    gappy = rows.copy()
+    gappy[n_known:, 0] = np.nan
+    errors = GaussianMixtureImputer(random_state=0).fit_transform(gappy) - rows
+    assert np.sqrt(np.mean(errors[:, 0] ** 2)) < 1.15
+
+
+@pytest.mark.parametrize("value", [510, -9999])
+def test_one_bad_cell_does_not_spoil_other_rows(value):
+    rows = np.vstack([with_gaps(IRIS, 0.15), [value, 3, 4, 1]])
+    errors = (GaussianMixtureImputer().fit_transform(rows)[:-1] - IRIS)[np.isnan(rows[:-1])]
+    assert np.sqrt(np.mean(errors**2)) < 0.4
+
+
+@pytest.mark.parametrize("distance", [10, 1000])
+def test_far_clusters_keep_their_own_correlations(rng, distance):
+    rows = blobs(distance * rng.normal(size=(6, 6)), 50, deviations=0.3)[0] + rng.normal(
+        size=(300, 1)
+    )
+    assert rmse(GaussianMixtureImputer(), rows, 0.1) < 0.42  # the best is 0.33

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 from scipy.special import logsumexp, softmax
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -169,3 +170,43 @@ def test_it_can_be_switched_off_and_on(warm_start):
     assert_allclose(model.set_params(noise=True).fit(X).noise_weight_, share, atol=0.05)
     with pytest.raises(ValueError, match="noise"):
         model.set_params(noise=0.1).fit(X)
+
+
+def test_noise_that_takes_every_row_gives_a_warning_and_loses_the_search():
+    rows = load_wine().data
+    for name in ("EII", "spherical"):
+        model = mixture(name)
+        (message,) = warnings_of(model, rows)
+        assert "The noise has" in message and np.isfinite(model.score(rows))
+    search = GaussianMixtureSearch([2, 3], noise=True, random_state=0).fit(rows)
+    assert search.best_estimator_.noise_weight_ < 0.2
+
+
+@pytest.mark.parametrize("count", [1, 3, 30])
+def test_fill_values_go_to_the_noise(count):
+    rows, labels = blobs([[0, 0], [5, 0], [0, 5]], 100)
+    found = mixture().fit_predict(np.vstack([rows, np.full((count, 2), -999.0)]))
+    assert (found[300:] == -1).all() and adjusted_rand_score(labels, found[:300]) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"precisions_init": [np.eye(2)] * 3, "fixed": "covariances"},
+        {"weights_init": [1 / 3] * 3},
+        {"init_params": "kmeans"},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_other_starts_reach_the_same_optimum(given, seed):
+    rows = cluttered(300, reach=25, seed=seed)[0]
+    assert mixture(**given).fit(rows).score(rows) > mixture().fit(rows).score(rows) - 0.02
+
+
+def test_fitted_attributes_serve_as_a_start():
+    model = mixture().fit(X)
+    given = {
+        f"{name}_init": getattr(model, f"{name}_") for name in ("weights", "means", "precisions")
+    }
+    assert_allclose(mixture(max_iter=0, **given).fit(X).score_samples(X), model.score_samples(X))

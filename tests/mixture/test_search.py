@@ -225,3 +225,13 @@ def test_wide_tables_skip_the_families_that_could_only_collapse(rng):
     names = set(GaussianMixtureSearch(2).fit(rows).results_["covariance_type"])
     assert names == {"full", "tied", "diag", "spherical", "EII", "EEI", "VEI", "EVI"}
     assert GaussianMixtureSearch(2, "VEV").fit(rows).best_params_["covariance_type"] == "VEV"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("shape", "gaps"), [((8, 3), 0), ((40, 6), 0.2)])
+def test_few_or_gappy_rows_do_not_give_a_singular_winner(shape, gaps, seed):
+    rng = np.random.default_rng(seed)
+    search = GaussianMixtureSearch(range(1, 8), missing="marginalize", random_state=0)
+    search.fit(with_gaps(rng.normal(size=shape), gaps, seed))
+    assert search.best_params_["n_components"] <= 2
+    assert np.median(search.score_samples(rng.normal(size=(200, shape[1])))) > -40

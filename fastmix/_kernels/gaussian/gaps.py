@@ -2,16 +2,18 @@
 
 Under one component, a row's gaps are filled with their conditional means. The density of the known
 cells is then that of the filled row, over that of the gaps at their mean. The expected moments are
-those of the filled row, plus the conditional covariance of the gaps.
+those of the filled row, plus the conditional covariance of the gaps. Components share a row's gaps,
+so a block of them is solved at once, one in each lane.
 """
 
 import math
 from typing import NamedTuple
 
-from fastmix._engine.jit import inline
+from fastmix._engine.elementary import log
+from fastmix._engine.jit import inline, stage
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, fma, lanes, load, store, total, where
-from fastmix._engine.target import STRIP
+from fastmix._engine.simd import Block, fill, fma, lanes, load, store, total, where
+from fastmix._engine.target import BLOCK, STRIP
 from fastmix._kernels.gaussian.density import (
     DiagonalModel,
     FullModel,
@@ -28,14 +30,17 @@ from fastmix._kernels.gaussian.scatter import (
     add_scatter,
     total_mass,
 )
-from fastmix._kernels.gaussian.workspace import SCORE, Workspace
+from fastmix._kernels.gaussian.workspace import Workspace
 
 _LOG_TWO_PI = math.log(2 * math.pi)
+_START, _FEATURE, _ROW = range(
+    3
+)  # rows of a workspace's `gaps`: each row's first gap, and each gap's place
 
 
 class GappyFullModel(NamedTuple):
     complete: FullModel
-    precisions: Array
+    panels: Array  # for each block of components: the precisions' rows, and then the means
 
 
 class GappyDiagonalModel(NamedTuple):
@@ -64,108 +69,160 @@ class Imputation(NamedTuple):
 
 @inline
 def _list_gaps(tile: Array, n_features: int, span: int, gaps: Array) -> None:
-    """`gaps[t]` gets the row's missing features, and their number in its last place."""
+    """Number the tile's gaps row by row, and note where each lies."""
+    count = 0
     for t in range(span):
-        count = 0
+        gaps[_START, t] = count
         for j in range(n_features):
-            gaps[t, count] = j
+            gaps[_FEATURE, count], gaps[_ROW, count] = j, t
             count += math.isnan(tile[j, t])
-        gaps[t, -1] = count
+    gaps[_START, span] = count
+
+
+@stage
+def _solve_row(
+    panel: Array, tile: Array, t: int, gaps: Array, solved: Array, fills: Array
+) -> Block:
+    """For a block of components: -log of the density of one row's gaps, at their means.
+
+    Those means go into `fills`, and their covariance into `solved`.
+    """
+    start, n_features = gaps[_START, t], panel.shape[1]
+    missing, means = gaps[_FEATURE, start : gaps[_START, t + 1]], panel[n_features]
+    count, offsets, pulls = len(missing), solved[n_features], solved[n_features + 1]
+    zero = logs = fill(panel, 0.0, 1, BLOCK)
+    for j in range(n_features):
+        store(offsets, (j, 0), load(means, (j, 0), 1, BLOCK) * -1.0 + tile[j, t])
+    for j in missing:
+        store(offsets, (j, 0), zero)
+    for a in range(count):
+        pull = zero
+        for j in range(n_features):
+            pull = fma(
+                load(panel, (missing[a], j, 0), 1, BLOCK), load(offsets, (j, 0), 1, BLOCK), pull
+            )
+        store(pulls, (a, 0), pull)
+        for b in range(count):
+            store(solved, (a, b, 0), load(panel, (missing[a], missing[b], 0), 1, BLOCK))
+    # Gauss-Jordan inversion in place. Multiplying by the inverse afterwards would miss a thin axis.
+    for a in range(count):
+        pivot = load(solved, (a, a, 0), 1, BLOCK)
+        logs += where(pivot > 0.0, log(pivot), math.nan)
+        inverse = (zero + 1.0) / pivot
+        store(solved, (a, a, 0), zero + 1.0)
+        pull = load(pulls, (a, 0), 1, BLOCK) * inverse
+        store(pulls, (a, 0), pull)
+        for b in range(count):
+            store(solved, (a, b, 0), load(solved, (a, b, 0), 1, BLOCK) * inverse)
+        for other in range(count):
+            if other != a:
+                factor = load(solved, (other, a, 0), 1, BLOCK) * -1.0
+                store(solved, (other, a, 0), zero)
+                store(pulls, (other, 0), fma(factor, pull, load(pulls, (other, 0), 1, BLOCK)))
+                for b in range(count):
+                    value = load(solved, (other, b, 0), 1, BLOCK)
+                    store(
+                        solved, (other, b, 0), fma(factor, load(solved, (a, b, 0), 1, BLOCK), value)
+                    )
+    for a in range(count):
+        store(
+            fills,
+            (start + a, 0),
+            load(means, (missing[a], 0), 1, BLOCK) - load(pulls, (a, 0), 1, BLOCK),
+        )
+    return fma(logs, -0.5, count * _LOG_TWO_PI / 2)
 
 
 @inline
-def _fill_row(
-    mean: Array, precision: Array, missing: Array, tile: Array, t: int, solved: Array
-) -> float:
-    """Fill one row's gaps, leave their covariance in `solved`, and return -log of their density."""
-    count, pulls = len(missing), solved[-1]
-    for j in missing:
-        tile[j, t] = mean[j]
-    for a in range(count):
-        pull = 0.0
-        for j in range(len(precision)):
-            pull += precision[missing[a], j] * (tile[j, t] - mean[j])
-        pulls[a] = pull
-        for b in range(count):
-            solved[a, b] = precision[missing[a], missing[b]]
-    log_determinant = 0.0
-    # Gauss-Jordan inversion in place. Multiplying by the inverse afterwards would miss a thin axis.
-    for a in range(count):
-        log_determinant += math.log(solved[a, a])
-        inverse, solved[a, a] = 1 / solved[a, a], 1
-        pulls[a] *= inverse
-        for b in range(count):
-            solved[a, b] *= inverse
-        for other in range(count):
-            if other != a:
-                factor, solved[other, a] = solved[other, a], 0
-                pulls[other] -= factor * pulls[a]
-                for b in range(count):
-                    solved[other, b] -= factor * solved[a, b]
-    for a in range(count):
-        tile[missing[a], t] -= pulls[a]
-    return (count * _LOG_TWO_PI - log_determinant) / 2
+def _fill_tile(tile: Array, span: int, gaps: Array, fills: Array, lane: int) -> None:
+    for i in range(gaps[_START, span]):
+        tile[gaps[_FEATURE, i], gaps[_ROW, i]] = fills[i, lane]
+
+
+@inline
+def _needs_solving(gaps: Array, resp: Array, t: int, first: int, last: int) -> bool:
+    """Whether the row has gaps, and a share in any of these components."""
+    share = 0.0
+    for c in range(first, last):
+        share += resp[c, t]
+    return (share != 0) & (gaps[_START, t + 1] > gaps[_START, t])
 
 
 @log_densities.register(GappyFullModel)
 def _full(model: GappyFullModel, work: Workspace, worker: int, n_features: int, span: int) -> None:
     tile, gaps, out = work.tile[worker], work.gaps[worker], work.resp[worker]
-    corrections, solved = work.per_row[worker, SCORE], work.solved[worker]
+    solved, fills, count = work.solved[worker], work.fills[worker], len(model.complete.offsets)
+    corrections = fills[len(fills) - span :]
     _list_gaps(tile, n_features, span, gaps)  # the later stages use these lists too
-    for c in range(len(model.precisions)):
-        mean, precision = model.complete.means[c], model.precisions[c]
+    for first in range(0, count, BLOCK):
         for t in range(span):
-            count = gaps[t, -1]
-            corrections[t] = (
-                _fill_row(mean, precision, gaps[t, :count], tile, t, solved) if count else 0.0
-            )
-        component_densities(model.complete, c, tile, n_features, span, work.strip[worker], out)
-        for t in range(span):
-            out[c, t] += corrections[t]
+            correction = fill(fills, 0.0, 1, BLOCK)
+            if gaps[_START, t + 1] > gaps[_START, t]:
+                correction = _solve_row(model.panels[first // BLOCK], tile, t, gaps, solved, fills)
+            store(corrections, (t, 0), correction)
+        for c in range(first, min(first + BLOCK, count)):
+            _fill_tile(tile, span, gaps, fills, c - first)
+            component_densities(model.complete, c, tile, n_features, span, work.strip[worker], out)
+            for t in range(span):
+                out[c, t] += corrections[t, c - first]
 
 
 @add_moments.register(GappyFullSums)
 def _full_sums(
     sums: GappyFullSums, part: int, work: Workspace, worker: int, n_features: int, span: int
 ) -> None:
-    tile, gaps, solved = work.tile[worker], work.gaps[worker], work.solved[worker]
-    centred, weighted = work.centred[worker], work.weighted[worker]
-    for c in range(len(sums.complete.references)):
-        reference = sums.complete.references[c]
-        mean, precision = sums.model.complete.means[c], sums.model.precisions[c]
-        resp, table = work.resp[worker, c], sums.complete.tables[part, c]
+    tile, gaps, resp = work.tile[worker], work.gaps[worker], work.resp[worker]
+    solved, fills, centred = work.solved[worker], work.fills[worker], work.centred[worker]
+    references, tables = sums.complete.references, sums.complete.tables[part]
+    for first in range(0, len(references), BLOCK):
+        last = min(first + BLOCK, len(references))
         for t in range(span):
-            missing = gaps[t, : gaps[t, -1]]
-            if len(missing) and resp[t]:
-                _fill_row(mean, precision, missing, tile, t, solved)
+            if _needs_solving(gaps, resp, t, first, last):
+                _solve_row(sums.model.panels[first // BLOCK], tile, t, gaps, solved, fills)
+                missing = gaps[_FEATURE, gaps[_START, t] : gaps[_START, t + 1]]
                 for a in range(len(missing)):
-                    for b in range(a + 1):  # one triangle alone may not be positive definite
-                        covariance = (solved[a, b] + solved[b, a]) / 2
-                        table[SECOND + missing[a], missing[b]] += resp[t] * covariance
-        add_scatter(tile, resp, reference, n_features, span, centred, weighted, table)
+                    for b in range(a + 1):
+                        for c in range(first, last):  # one triangle may not be positive definite
+                            covariance = (solved[a, b, c - first] + solved[b, a, c - first]) / 2
+                            tables[c, SECOND + missing[a], missing[b]] += resp[c, t] * covariance
+        for c in range(first, last):
+            _fill_tile(tile, span, gaps, fills, c - first)
+            add_scatter(
+                tile,
+                resp[c],
+                references[c],
+                n_features,
+                span,
+                centred,
+                work.weighted[worker],
+                tables[c],
+            )
 
 
 @add_moments.register(Imputation)
 def _impute(
     sums: Imputation, part: int, work: Workspace, worker: int, n_features: int, span: int
 ) -> None:
-    tile, gaps, rows = work.tile[worker], work.gaps[worker], work.rows[worker]
-    solved = work.solved[worker]
-    for c in range(len(sums.model.precisions)):
-        mean, precision = sums.model.complete.means[c], sums.model.precisions[c]
-        resp = work.resp[worker, c]
+    tile, gaps, resp = work.tile[worker], work.gaps[worker], work.resp[worker]
+    solved, fills, count = work.solved[worker], work.fills[worker], len(sums.model.complete.offsets)
+    for first in range(0, count, BLOCK):
+        last = min(first + BLOCK, count)
         for t in range(span):
-            missing = gaps[t, : gaps[t, -1]]
-            if len(missing) and resp[t]:
-                _fill_row(mean, precision, missing, tile, t, solved)
-                row = rows[t]
-                earlier, share = sums.mass[row], resp[t] / (sums.mass[row] + resp[t])
-                sums.mass[row] += resp[t]
-                for a in range(len(missing)):
-                    j = missing[a]
-                    move = tile[j, t] - sums.means[row, j]
+            if not _needs_solving(gaps, resp, t, first, last):
+                continue
+            _solve_row(sums.model.panels[first // BLOCK], tile, t, gaps, solved, fills)
+            row, start = work.rows[worker, t], gaps[_START, t]
+            for c in range(first, last):
+                earlier, own = sums.mass[row], resp[c, t]
+                sums.mass[row] = earlier + own
+                share = own / (earlier + own)
+                for a in range(gaps[_START, t + 1] - start if own else 0):
+                    j = gaps[_FEATURE, start + a]
+                    move = fills[start + a, c - first] - sums.means[row, j]
                     sums.means[row, j] += share * move
-                    sums.scatter[row, j] += resp[t] * solved[a, a] + earlier * share * move * move
+                    sums.scatter[row, j] += (
+                        own * solved[a, a, c - first] + earlier * share * move * move
+                    )
 
 
 @log_densities.register(GappyDiagonalModel)

@@ -16,7 +16,7 @@ LOG_WEIGHT, LOG_VOLUME, LOG_WIDTHS = range(3)
 @stage
 def score_noise(noise: Array, work: Workspace, worker: int, span: int) -> None:
     """Put each row's weighted log density into `per_row`, or NaN if a cell is not valid."""
-    tile, out, allows_gaps = work.tile[worker], work.per_row[worker], work.gaps.shape[1] > 0
+    tile, out, allows_gaps = work.tile[worker], work.per_row[worker], work.gaps.shape[2] > 0
     width = lanes(tile, STRIP)
     for t in range(0, span, width):
         alarm = known = n_gaps = fill(tile, 0.0, 1, width)

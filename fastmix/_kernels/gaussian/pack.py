@@ -7,7 +7,7 @@ from fastmix._engine.target import BLOCK
 from fastmix._engine.view import Matrix, Stack, Vector
 from fastmix._kernels.gaussian.noise import LOG_WEIGHT
 from fastmix._kernels.gaussian.state import Model
-from fastmix._kernels.linalg import SECOND, copy, multiply
+from fastmix._kernels.linalg import SECOND, multiply
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -22,16 +22,18 @@ def log_root_determinant(factor: Matrix) -> float:
 
 
 @subroutine
-def _pack_gap_terms(factors: Stack, model: Model) -> None:
-    terms = model.gap_terms
-    for c in range(len(terms)):
-        if c >= len(factors):
-            copy(terms[c].flat, terms[0].flat)
-        elif model.panels.shape[1]:
-            multiply(factors[c], factors[c], SECOND, terms[c])
-        else:
-            for j in range(factors.shape[2]):
-                terms[c, 0, j] = 2 * (math.log(factors[c, 0, j]) - LOG_ROOT_TWO_PI)
+def _pack_for_gaps(means: Matrix, factors: Stack, model: Model) -> None:
+    terms, panels, (count, n_features) = model.gap_terms, model.gap_panels, means.shape
+    for c in range(0 if len(panels) else count):
+        for j in range(n_features):
+            terms[c, 0, j] = 2 * (math.log(factors[c, 0, j]) - LOG_ROOT_TWO_PI)
+    for c in range(len(panels) * BLOCK):  # the last component fills any spare lanes
+        if c < len(factors):
+            multiply(factors[c], factors[c], SECOND, terms[0])
+        for j in range(n_features):
+            panels[c // BLOCK, n_features, j, c % BLOCK] = means[c if c < count else count - 1, j]
+            for i in range(n_features):
+                panels[c // BLOCK, j, i, c % BLOCK] = terms[0, j, i]
 
 
 @routine
@@ -65,5 +67,5 @@ def pack(log_weights: Vector, means: Matrix, factors: Stack, model: Model) -> bo
     if len(model.noise):
         model.noise[LOG_WEIGHT] = log_weights[count] - model.shift
     if len(model.gap_terms):
-        _pack_gap_terms(factors, model)
+        _pack_for_gaps(means, factors, model)
     return is_upper and alarm == 0 and highest > -math.inf

@@ -74,7 +74,11 @@ class Sizes(NamedTuple):
 
     @property
     def n_gappy(self) -> int:
-        return self.n_components if self.has_gaps else 0
+        return 0 if not self.has_gaps else 1 if self.has_matrices else self.n_components
+
+    @property
+    def n_gap_panels(self) -> int:
+        return -(-self.n_components // BLOCK) if self.has_gaps and self.has_matrices else 0
 
     @property
     def n_whitened(self) -> int:
@@ -203,7 +207,8 @@ class Model(Struct):
     means = Table("n_packed", "width")
     panels = Table("n_covariances", "n_panels", "width", BLOCK)
     inverse_deviations = Table("n_packed", "width")
-    gap_terms = Table("n_gappy", *_COVARIANCE)  # precisions, or what stands in for a diagonal's gap
+    gap_terms = Table("n_gappy", *_COVARIANCE)  # what stands in for a diagonal's gap, or scratch
+    gap_panels = Table("n_gap_panels", "n_terms", _D, BLOCK)
     noise = Table("n_noise_terms")
 
 

@@ -30,8 +30,10 @@ class Workspace(NamedTuple):
     weighted: Array  # one block of centred features, times responsibility
     resp: Array  # log densities, then responsibilities
     per_row: Array  # see the row numbers below
-    gaps: Array  # for each row, its missing features. Empty for complete data, as is the next
-    solved: Array  # one row's conditional covariance, and a spare row
+    # The rest are empty for complete data, and the last axis of the last two is the component.
+    gaps: Array  # where the missing cells are
+    solved: Array  # one row's conditional covariance, and two spare rows
+    fills: Array  # each gap's conditional mean, and a spare place for each row
 
 
 # Rows of Workspace.per_row.
@@ -55,6 +57,8 @@ def workspace(
     line = CACHE_LINE // dtype.itemsize
     stride = (-(-tile_rows // line) | 1) * line
 
+    n_cells = tile_rows * (n_features + 1) * has_gaps
+
     def table(n_rows: int, length: int = stride) -> Array:
         return aligned_zeros((n_workers, n_rows, length), dtype)
 
@@ -67,6 +71,7 @@ def workspace(
         weighted=table(BLOCK),
         resp=table(round_up(n_components, BLOCK if n_terms else 2)),
         per_row=table(4),
-        gaps=np.empty((n_workers, tile_rows * has_gaps, n_features + 1), np.int32),
-        solved=table((n_features + 1) * has_gaps, round_up(n_features, line)),
+        gaps=np.empty((n_workers, 3, n_cells), np.int32),
+        solved=aligned_zeros((n_workers, (n_features + 2) * has_gaps, n_features, BLOCK), dtype),
+        fills=table(n_cells, BLOCK),
     )
