@@ -55,6 +55,7 @@ from fastmix.mixture._floors import Floor
 AUTOMATIC_TOLERANCE = 1e-5 / (100 * 10)
 _LEAST_PLATEAU_SHARE = 1e-3  # keeps the tolerance above float32's rounding noise
 _CELLS_TOGETHER = 5  # that a row must have to inform a matrix, as far as real tables show
+_PREVIEW_ROWS = 1024
 _STARVED = 1e-10  # with less of a row than this, a component has lost all its rows
 
 Blend = Callable[[Moments], Moments]  # from the moments of the rows to those of the M-step
@@ -200,8 +201,7 @@ class Problem:
         source = self.source
         if not source.has_gaps:
             return source.n_observations
-        rows = source.preview()
-        known = (rows.X == rows.X).mean(axis=1)
+        known = _known_shares(source)
         together = min(source.n_features, _CELLS_TOGETHER) if self.kind.has_matrices else 1
         return source.n_observations * np.mean(known**together)
 
@@ -248,6 +248,8 @@ class Problem:
         source, values = self.source, run.mixture.state
         if not run.bounds or not run.may_have_collapsed or run.shrinkage:
             return run
+        if source.has_gaps:
+            self.rule.n_complete = source.n_observations * np.mean(_known_shares(source) == 1)
         counts = values.mass * (n_effective := self.n_effective)
         if source.has_weights and is_thin(self.rule, values, counts):
             # A light row is still a whole observation.
@@ -416,6 +418,12 @@ class Problem:
             return next_plan if iterate.advance(self.rule, run, bound) else plan
 
 
+def _known_shares(source: RowSource) -> Array:
+    """The share of the cells that are known, in each row of a preview."""
+    rows = source.preview(_PREVIEW_ROWS)
+    return (rows.X == rows.X).mean(axis=1)
+
+
 def _unweighted_counts(mixture: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
     resp = mixture.evaluated(block, n_jobs, by_component=True, scores=True).by_component
     return resp.sum(axis=0, dtype=np.float64)[: len(mixture.weights)]
@@ -442,7 +450,7 @@ def write_plain_rule(rule: Rule, kind: CovarianceType, source: RowSource) -> Non
         constraint = rule.constraint
         constraint.shares_volume, constraint.shares_shape = letters[0] == "E", letters[1] != "V"
         constraint.tolerance = ROUGH
-    rule.starved_mass = _STARVED / source.n_rows
+    rule.starved_mass, rule.n_complete = _STARVED / source.n_rows, math.inf
 
 
 def _fix(rule: Rule, given: Given) -> None:

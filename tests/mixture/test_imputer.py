@@ -141,7 +141,8 @@ def test_one_bad_cell_does_not_spoil_other_rows(value):
 
 
 @pytest.mark.parametrize("distance", [10, 1000])
-def test_far_clusters_keep_their_own_correlations(rng, distance):
+def test_far_clusters_keep_their_own_correlations(distance):
+    rng = np.random.default_rng(1)
     rows = blobs(distance * rng.normal(size=(6, 6)), 50, deviations=0.3)[0] + rng.normal(
         size=(300, 1)
     )

@@ -18,23 +18,38 @@ from fastmix._kernels.linalg import FIRST, NEITHER, combine, copy, eigh, multipl
 _ROUNDING = 1e-15  # of each variance, for each axis: keeps a sum over the axes positive definite
 # A sweep costs about as much as a pass over this many rows for each feature.
 _SWEEP_ROWS, _SHARE_OF_PASS, _FREE_PRODUCTS = 20, 0.02, 200_000
+_LONG = 16  # lanes, for as much of a row as they fill
 _SLOW_SWEEP = 200  # features
 
 
 @inline
-def _inner(a: Matrix, p: int, b: Matrix, q: int) -> float:
-    sums = fill(a, 0.0, 1, BLOCK)
-    for t in range(0, a.shape[1], BLOCK):
-        sums = fma(load(a, (p, t), 1, BLOCK), load(b, (q, t), 1, BLOCK), sums)
+def _products(a: Matrix, p: int, b: Matrix, q: int, start: int, stop: int, width: int) -> float:
+    sums = fill(a, 0.0, 1, width)
+    for t in range(start, stop, width):
+        sums = fma(load(a, (p, t), 1, width), load(b, (q, t), 1, width), sums)
     return total(sums)
 
 
 @inline
+def _inner(a: Matrix, p: int, b: Matrix, q: int) -> float:
+    middle = a.shape[1] & -_LONG
+    rest = _products(a, p, b, q, middle, a.shape[1], BLOCK)
+    return rest + _products(a, p, b, q, 0, middle, _LONG) if middle else rest
+
+
+@inline
+def _mix(rows: Matrix, p: int, q: int, cosine: float, sine: float, t: int, width: int) -> None:
+    x, y = load(rows, (p, t), 1, width), load(rows, (q, t), 1, width)
+    store(rows, (p, t), fma(x, cosine, y * sine))
+    store(rows, (q, t), fma(x, -sine, y * cosine))
+
+
+@inline
 def _rotate(rows: Matrix, p: int, q: int, cosine: float, sine: float) -> None:
-    for t in range(0, rows.shape[1], BLOCK):
-        x, y = load(rows, (p, t), 1, BLOCK), load(rows, (q, t), 1, BLOCK)
-        store(rows, (p, t), fma(x, cosine, y * sine))
-        store(rows, (q, t), fma(x, -sine, y * cosine))
+    for t in range(0, rows.shape[1] & -_LONG, _LONG):
+        _mix(rows, p, q, cosine, sine, t, _LONG)
+    for t in range(rows.shape[1] & -_LONG, rows.shape[1], BLOCK):
+        _mix(rows, p, q, cosine, sine, t, BLOCK)
 
 
 @inline

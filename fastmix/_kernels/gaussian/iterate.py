@@ -30,19 +30,28 @@ _HORIZON = 20  # steps like its last, which a trial can expect to add to its bou
 _ROUNDING = float(4 * np.finfo(np.float64).eps)  # of a covariance, from a pass
 
 
+@subroutine
+def _is_determined(rule: Rule, state: State) -> bool:
+    """Whether a constrained M-step has an end, to which it may be on its way under settled moments.
+
+    Too few rows leave some axes undetermined, or draw them on towards a spike.
+    """
+    has_enough = True
+    for c in range(len(state.mass) if len(state.axes) else 0):
+        has_enough &= state.mass[c] * rule.n_rows > rule.own_rank + 0.5
+    return has_enough
+
+
 @inline
 def _squared_length(rule: Rule, start: State, end: State) -> float:
     """A step's squared length in the Fisher metric, which no unit affects, less its rounding noise.
 
     The step gains at most about this per row. Unlike a difference of likelihoods it needs no pass.
     """
-    change, stretch, moved = rule.matrices[0], 0.0, noise_mass(end) - noise_mass(start)
-    length = moved * moved / (noise_mass(end) + 1e-16)
-    # A constrained M-step can still be on its way when the moments have come to rest. But too few
-    # rows leave some axes undetermined, or draw them on towards a spike without end.
-    follows_model = len(rule.constraint.volumes) > 0
-    for c in range(len(end.mass) if len(end.axes) else 0):
-        follows_model &= end.mass[c] * rule.n_rows > rule.own_rank + 0.5
+    noise = noise_mass(end)
+    change, stretch, moved = rule.matrices[0], 0.0, noise - noise_mass(start)
+    length = moved * moved / (noise + 1e-16)
+    follows_model = len(rule.constraint.volumes) > 0 and _is_determined(rule, end)
     before = start.covariances if follows_model else start.row_covariances
     after = end.covariances if follows_model else end.row_covariances
     for c in range(len(end.mass)):
@@ -50,11 +59,11 @@ def _squared_length(rule: Rule, start: State, end: State) -> float:
         if own == c:
             combine(change.flat, 1.0, after[c].flat, -1.0, before[c].flat)
             whiten_covariance(rule, end.factors[c], change)
-            noise = 0.0  # thin directions magnify it
+            error = 0.0  # thin directions magnify it
             for j in range(change.shape[1]):
                 variance = end.covariances[c, j if len(change) > 1 else 0, j]
-                noise += _ROUNDING * variance * end.precision_diagonals[c, j]
-            stretch = dot(change.flat, change.flat) / 2 - noise * noise
+                error += _ROUNDING * variance * end.precision_diagonals[c, j]
+            stretch = dot(change.flat, change.flat) / 2 - error * error
         squares = stretch + squared_mahalanobis(
             rule, end.factors[own], end.row_means[c], start.row_means[c]
         )
@@ -65,7 +74,7 @@ def _squared_length(rule: Rule, start: State, end: State) -> float:
     return length
 
 
-@inline
+@subroutine
 def _further_mass(now: float, before: float, momentum: float) -> float:
     mass = now + momentum * (now - before)
     return mass if mass > now / 4 else now / 4  # a fading component must not block the rest

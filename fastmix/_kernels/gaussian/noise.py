@@ -2,22 +2,20 @@
 
 import math
 
-from fastmix._engine.jit import stage
+from fastmix._engine.jit import inline
 from fastmix._engine.memory import Array
-from fastmix._engine.simd import fill, lanes, load, store, where
-from fastmix._engine.target import STRIP
-from fastmix._kernels.gaussian.scatter import total_mass
+from fastmix._engine.simd import fill, lanes, load, store, total, where
 from fastmix._kernels.gaussian.workspace import NOISE, WEIGHT, Workspace
 
 # Places in a packed noise component. A log width for each feature follows them.
 LOG_WEIGHT, LOG_VOLUME, LOG_WIDTHS = range(3)
 
 
-@stage
+@inline
 def score_noise(noise: Array, work: Workspace, worker: int, span: int) -> None:
     """Put each row's weighted log density into `per_row`, or NaN if a cell is not valid."""
     tile, out, allows_gaps = work.tile[worker], work.per_row[worker], work.gaps.shape[2] > 0
-    width = lanes(tile, STRIP)
+    width = lanes(tile, 1)
     for t in range(0, span, width):
         alarm = known = n_gaps = fill(tile, 0.0, 1, width)
         for j in range(len(noise) - LOG_WIDTHS):
@@ -34,10 +32,10 @@ def score_noise(noise: Array, work: Workspace, worker: int, span: int) -> None:
         )
 
 
-@stage
+@inline
 def append_noise(work: Workspace, worker: int, n_gaussians: int, span: int) -> None:
     """Put those densities after the Gaussians', whose NaN they must not hide."""
-    resp, width = work.resp[worker], lanes(work.resp, STRIP)
+    resp, width = work.resp[worker], lanes(work.resp, 1)
     for t in range(0, span, width):
         density = load(work.per_row, (worker, NOISE, t), 1, width)
         for c in range(n_gaussians):
@@ -45,13 +43,14 @@ def append_noise(work: Workspace, worker: int, n_gaussians: int, span: int) -> N
         store(resp, (n_gaussians, t), density)
 
 
-@stage
+@inline
 def leave_noise_out(work: Workspace, worker: int, n_gaussians: int, span: int) -> float:
     """Return the noise's mass, and leave each row the Gaussians' weight, which pooled sums need."""
-    resp, width = work.resp[worker], lanes(work.resp, STRIP)
+    resp, width = work.resp[worker], lanes(work.resp, 1)
+    mass = fill(resp, 0.0, 1, width)
     for t in range(0, span, width):
-        weights = fill(resp, 0.0, 1, width)
+        weights, mass = fill(resp, 0.0, 1, width), mass + load(resp, (n_gaussians, t), 1, width)
         for c in range(n_gaussians):
             weights += load(resp, (c, t), 1, width)
         store(work.per_row, (worker, WEIGHT, t), weights)
-    return total_mass(resp[n_gaussians], span)
+    return total(mass)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmix._engine.jit import stage
+from fastmix._engine.jit import inline, stage
 from fastmix._engine.launch import Part, kernel
 from fastmix._engine.memory import Array, read_only
 from fastmix._engine.simd import fill, lanes, load, minimum, store, total
@@ -60,7 +60,7 @@ def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: i
     return span
 
 
-@stage
+@inline
 def _densities(data: Input, model: Any, work: Workspace, worker: int, span: int) -> None:
     if len(data.noise):
         score_noise(data.noise, work, worker, span)  # before any gap is filled

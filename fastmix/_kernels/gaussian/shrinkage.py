@@ -31,6 +31,18 @@ def _pooled_rows(counts: Vector) -> float:
     return n_rows
 
 
+@subroutine
+def _lacks_complete_rows(rule: Rule, state: State, c: int) -> bool:
+    """Whether a matrix could lay all its complete rows in a plane, and so gain without end."""
+    rank = state.covariances.shape[1]
+    n_rows = (
+        rule.n_complete * state.mass[c]
+        if rule.own_rank == rank
+        else rule.n_complete - len(state.mass) + 1
+    )
+    return (rank > 1) & (n_rows < rank + 0.5) & (state.mass[c] >= rule.starved_mass)
+
+
 @routine
 def is_thin(rule: Rule, state: State, counts: Vector) -> bool:
     """Whether some covariance is to be shrunk."""
@@ -40,6 +52,8 @@ def is_thin(rule: Rule, state: State, counts: Vector) -> bool:
     for c in range(len(counts)):
         if state.mass[c] >= rule.starved_mass:
             shares += target_share(rule.own_rank, counts[c])
+        if rule.n_complete < math.inf:
+            shares += _lacks_complete_rows(rule, state, c)
     return shares > 0
 
 
@@ -71,4 +85,8 @@ def shrink(rule: Rule, state: State, counts: Vector, out: State) -> bool:
                 out.row_covariances[c, i, j] *= 1.0 if i == j else kept
         share, shrunk = target_share(rule.own_rank, counts[c]), out.row_covariances[c].flat
         combine(shrunk, 1 - share, shrunk, share * sizes / n_values, pooled.flat)
+    for c in range(count if rule.n_complete < math.inf else 0):
+        if _lacks_complete_rows(rule, state, c):  # as if one more row showed no correlation
+            for j in range(n_features):
+                out.row_covariances[c, j, j] *= 1 + 1 / rule.n_rows
     return m_step(rule, out, state) == SUCCESS

@@ -176,6 +176,7 @@ class Rule(Struct):
 
     n_rows = number(float)
     total_weight = number(float)
+    n_complete = number(float)  # observations without gaps, or inf if all are
     starved_mass = number(float)  # with less, a component stays as it was
     n_jobs = number(int)  # 0 for None
     has_matrices = number(bool)
