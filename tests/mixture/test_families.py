@@ -102,7 +102,7 @@ def test_the_same_within_the_rounding_limit(family, rng):
 
 
 @pytest.mark.parametrize("tol", ["auto", 1e-8])
-@pytest.mark.parametrize("untidy", ["plain", "counts", "flag", "gaps", "units", "constant"])
+@pytest.mark.parametrize("untidy", ["plain", "counts", "flag", "gaps", "units"])
 def test_em_is_monotone_and_stays_in_the_family(family, untidy, tol):
     rows = {
         "plain": X,
@@ -110,15 +110,27 @@ def test_em_is_monotone_and_stays_in_the_family(family, untidy, tol):
         "flag": np.column_stack([X, X[:, 0] > 4]),
         "gaps": with_gaps(X, 0.2),
         "units": X * [1e-2, 1, 1e2],
-        "constant": np.column_stack([X, np.full(len(X), 7)]),
     }[untidy]
     model = mixture(family, tol=tol, missing="marginalize", init_params="kmeans").fit(rows)
-    # The flat term is added, so that EM raises the likelihood less a penalty.
-    assert model.converged_ and np.diff(model.lower_bounds_).min() > (
-        -1e-3 if untidy == "constant" else -1e-9
-    )
+    assert model.converged_ and np.diff(model.lower_bounds_).min() > -1e-9
     assert_valid(model, rows)
     assert_in_family(model, 1e-6)
+
+
+@pytest.mark.parametrize("family", NEW[1:])
+def test_a_constant_column_changes_nothing(family):
+    plain, wider = (
+        mixture(family).fit(X),
+        mixture(family).fit(np.column_stack([X, np.full(len(X), 7)])),
+    )
+    assert np.diff(wider.lower_bounds_).min() > -1e-9
+    assert_allclose(wider.marginal([0, 1, 2]).score_samples(X), plain.score_samples(X), atol=0.01)
+
+
+@pytest.mark.parametrize("family", NEW[4:])
+def test_a_dependent_column_leaves_em_monotone(family):
+    model = mixture(family, init_params="kmeans").fit(np.column_stack([X, X.sum(axis=1)]))
+    assert model.converged_ and np.diff(model.lower_bounds_).min() > -1e-6
 
 
 def test_a_warm_start_goes_on_from_the_optimum(family):

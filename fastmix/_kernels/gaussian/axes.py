@@ -118,6 +118,10 @@ def _measure(rule: Rule, state: State) -> None:
         for j in range(len(axes)):
             scatter[c, j] = _inner(axes, j, images, j)
             limits[c, j] = _inner(axes, j, limit_images, j) if rule.floor.n_rounded else 0.0
+            added = 0.0
+            for i in range(len(axes) if rule.floor.own_share and c == own else 0):
+                added += axes[j, i] * axes[j, i] * rule.floor.added[i]
+            constraint.floors[c, j] = added if c == own else constraint.floors[own, j]
 
 
 @subroutine

@@ -85,6 +85,7 @@ def _constrain(rule: Rule, state: State, previous: State) -> int:
         for j in range(n_features if height == 1 else 0):
             constraint.scatter[c, j] = mean if rule.is_isotropic else covariances[c, 0, j]
             constraint.limits[c, j] = rule.floor.rounding[j]
+            constraint.floors[c, j] = rule.floor.added[j] if rule.floor.own_share else 0.0
     if height > 1:
         constrain_matrices(rule, state, previous)
     else:

@@ -160,6 +160,10 @@ class Constraint(Struct):
     scatter = Table("n_constrained", _D)
     limits = Table("n_constrained", _D)
     variances = Table("n_constrained", _D)
+    floors = Table("n_constrained", _D)  # what the automatic floor has added to the scatter
+
+    is_flat = Table(_D, dtype=bool)  # the axes along which that is all that any component has
+    n_varying = number(int)
 
     mass = Table("n_constrained")
     volumes = Table("n_constrained")  # in any unit

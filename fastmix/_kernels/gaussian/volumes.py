@@ -7,7 +7,6 @@ import math
 
 from fastmix._engine.routine import subroutine
 from fastmix._kernels.gaussian.state import Constraint
-from fastmix._kernels.linalg import copy
 
 # Tolerances of an iterative M-step. Accelerated EM stops by the change in the covariances, so it
 # can leave the rest to later steps.
@@ -35,9 +34,10 @@ def _share_shape(constraint: Constraint) -> None:
         for c in range(0 if constraint.shares_volume else count):
             mean = least = 0.0
             for j in range(n_features):
-                mean += scatter[c, j] / shape[j]
-                least = limits[c, j] / shape[j] if limits[c, j] > least * shape[j] else least
-            volume = least if mean < least * n_features else mean / n_features
+                if not constraint.is_flat[j]:
+                    mean += scatter[c, j] / shape[j] / constraint.n_varying
+                    least = limits[c, j] / shape[j] if limits[c, j] > least * shape[j] else least
+            volume = least if mean < least else mean
             change = (volume - volumes[c]) / (volume + volumes[c])
             gain, volumes[c] = gain + constraint.mass[c] * n_features * change * change, volume
         if not gain > constraint.tolerance * constraint.tolerance:
@@ -58,8 +58,9 @@ def _stretch_to(constraint: Constraint, c: int, log_determinant: float) -> int:
     while True:  # each variance that falls to its limit lowers the factor for the others
         rest, count = log_determinant, 0
         for j in range(len(logs)):
-            is_free = not factor * scatter[j] < limits[j]
-            rest, count = rest - (logs[j] if is_free else math.log(limits[j])), count + is_free
+            if not constraint.is_flat[j]:
+                is_free = not factor * scatter[j] < limits[j]
+                rest, count = rest - (logs[j] if is_free else math.log(limits[j])), count + is_free
         if not 0 < count < n_free:
             constraint.volumes[c] = factor
             return n_free
@@ -76,15 +77,16 @@ def _share_volume(constraint: Constraint) -> None:
     for c in range(count):
         own = lowest = 0.0
         for j in range(n_features):
-            variances[c, j] = math.log(scatter[c, j])
-            own += variances[c, j]
-            lowest += math.log(limits[c, j]) if limits[c, j] > 0 else -math.inf
+            if not constraint.is_flat[j]:
+                variances[c, j] = math.log(scatter[c, j])
+                own += variances[c, j] / constraint.n_varying
+                lowest += math.log(limits[c, j]) if limits[c, j] > 0 else -math.inf
         total, volume = (
             total + constraint.mass[c],
-            volume + constraint.mass[c] * math.exp(own / n_features),
+            volume + constraint.mass[c] * math.exp(own),
         )
         least = lowest if lowest > least else least
-    log_determinant = n_features * math.log(volume / total)  # right unless a limit binds
+    log_determinant = constraint.n_varying * math.log(volume / total)  # right unless a limit binds
     log_determinant = least if log_determinant < least else log_determinant
     for _ in range(_MOST_STEPS):  # Newton's method, on a convex function from its safe side
         mean = slope = 0.0
@@ -103,15 +105,30 @@ def _share_volume(constraint: Constraint) -> None:
 
 
 @subroutine
+def _find_flat_axes(constraint: Constraint) -> None:
+    """Along a constant or dependent column, sharing would only distort the other variances."""
+    (count, n_features), is_flat = constraint.scatter.shape, constraint.is_flat
+    constraint.n_varying = 0
+    for j in range(n_features):
+        is_flat[j] = (j < n_features - 1) | (constraint.n_varying > 0)
+        for c in range(count):
+            is_flat[j] &= constraint.scatter[c, j] < 2 * constraint.floors[c, j]
+        constraint.n_varying += not is_flat[j]
+
+
+@subroutine
 def fit_variances(constraint: Constraint) -> None:
-    """Set the constraint's `variances` from its `scatter` and `limits`."""
-    variances, limits = constraint.variances.flat, constraint.limits.flat
+    """Set the constraint's `variances` from its `scatter`, `limits` and `floors`."""
+    scatter, limits, variances = constraint.scatter, constraint.limits, constraint.variances
+    _find_flat_axes(constraint)
     if constraint.shares_shape:
         _share_shape(constraint)
-        return
-    if constraint.shares_volume:
+    elif constraint.shares_volume:
         _share_volume(constraint)
-    else:
-        copy(variances, constraint.scatter.flat)
-    for t in range(len(variances)):
-        variances[t] = limits[t] if variances[t] < limits[t] else variances[t]
+    for c in range(len(variances)):
+        for j in range(variances.shape[1]):
+            is_own = constraint.is_flat[j] | (
+                (constraint.shares_shape | constraint.shares_volume) == 0
+            )
+            variance = scatter[c, j] if is_own else variances[c, j]
+            variances[c, j] = limits[c, j] if variance < limits[c, j] else variance
