@@ -36,11 +36,11 @@ class _BoundQuery:
         self,
         kind: CovarianceType,
         shape: tuple[int, int],
+        span: int,
         has_gaps: bool,
         wanted: tuple[bool, bool, bool],
     ) -> None:
-        self.most_rows, self.shape = most_small_rows(kind, shape), kind.shape(*shape)
-        sizes = kind.sizes(*shape, has_gaps)._replace(span=self.most_rows)
+        self.shape, sizes = kind.shape(*shape), kind.sizes(*shape, has_gaps, span)
         query = self.query = Query(sizes)
         self.nbytes = query.nbytes
         self.spreads = [_assignable(kind, stack) for stack in (query.factors, query.covariances)]
@@ -87,11 +87,10 @@ def evaluate_small(
     if not (type(means) is np.ndarray and means.ndim == 2 and means.size):
         return None
     (n_rows, n_features), count = X.shape, len(means)
-    if n_rows > most_small_rows(kind, (count, n_features)) or not _is_plain(
-        means, (count, n_features)
-    ):
+    span = most_small_rows(kind, means.shape)
+    if n_rows > span or not _is_plain(means, (count, n_features)):
         return None
-    own = _bound_query(kind.storage, means.shape, allows_nan, wanted)
+    own = _bound_query(kind.storage, means.shape, span, allows_nan, wanted)
     if not (
         _is_plain(spreads, own.shape) and (type(weights) is float or _is_plain(weights, (count,)))
     ):
@@ -123,8 +122,8 @@ def _most_weighed_rows(kind: CovarianceType, shape: tuple[int, int]) -> int:
 
 
 class _BoundWeighing:
-    def __init__(self, kind: CovarianceType, shape: tuple[int, int]) -> None:
-        sizes = kind.sizes(*shape)._replace(span=_most_weighed_rows(kind, shape))
+    def __init__(self, kind: CovarianceType, shape: tuple[int, int], span: int) -> None:
+        sizes = kind.sizes(*shape, span=span)
         own = self.weighing = Weighing(sizes)
         self.nbytes = own.nbytes
         data, work = careful_input(sizes, own.X, ALL_ONES, by_column=False)
@@ -149,9 +148,9 @@ def moments_of_small(
 ) -> tuple[Array, Array, Array] | None:
     """The fields of `Moments`, for tables of equal length."""
     n_rows, shape = len(X), (resp.shape[1], X.shape[1])
-    if n_rows > _most_weighed_rows(kind, shape):
+    if n_rows > (span := _most_weighed_rows(kind, shape)):
         return None
-    own = _bound_weighing(kind, shape).weighing
+    own = _bound_weighing(kind, shape, span).weighing
     own.X[:n_rows], own.resp[:n_rows] = X, resp
     if not weigh(own, n_rows):
         return None
