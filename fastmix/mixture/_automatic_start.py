@@ -14,7 +14,7 @@ from fastmix.mixture._diagnosis import has_collapsed, standing
 from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._in_memory import HostedSearch
-from fastmix.mixture._noise import LEAST_SHARE, with_noise
+from fastmix.mixture._noise import beyond_sample
 from fastmix.mixture._small_clusters import with_small_clusters
 from fastmix.mixture._starts import partition, stand_ins
 
@@ -57,9 +57,7 @@ def best_on_sample(
     """The one of these starts that does best on a sample, after its short run there."""
     on_sample = problem.replace(source=sample_for(problem, rng))
     best = _best_after_short_runs(on_sample, [problem.build(start) for start in starts])[0]
-    if problem.box:  # the sample may hold none of the noise
-        return with_noise(problem.box, best, max(1 - best.weights.sum(), LEAST_SHARE))
-    return problem.build(best.moments, best)
+    return beyond_sample(problem.box, best) if problem.box else problem.build(best.moments, best)
 
 
 def _best_start(

@@ -17,7 +17,7 @@ from fastmix.mixture._pooling import pooled_gaussians
 from fastmix.mixture._slopes import profile_table
 
 _MOST_COMPONENTS = 5
-_RARELY = 10  # possible rows for each row
+_LEAST_SPARSITY = 10  # possible rows for each distinct one, if rows are not to be equal by chance
 
 
 def _profile_within(columns: Columns, rows: ArraySource) -> Columns:
@@ -37,7 +37,7 @@ def _as_observations(rows: ArraySource, columns: Columns) -> ArraySource:
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     with np.errstate(divide="ignore", over="ignore"):
         n_values = (columns.scales / columns.steps)[~columns.is_constant].clip(1).prod()
-    if n_values < _RARELY * len(firsts):
+    if n_values < _LEAST_SPARSITY * len(firsts):
         return rows
     weights = np.bincount(groups, rows.whole().all_weights())
     distinct = ArraySource(

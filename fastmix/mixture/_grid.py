@@ -17,13 +17,13 @@ from fastmix._gaussian.covariance import FAMILY_NAMES, CovarianceType
 from fastmix._gaussian.moments import Moments
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.degeneracy import Collapses
+from fastmix._kernels.gaussian.spikes import FEWEST_ROWS
 from fastmix.mixture._diagnosis import collapses, has_collapsed
 from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._scoring import rounding_penalty, weigh_evidence
 
-_MOST_BORROWING = 0.05  # of the rows, in components that owe their width to the others
-_FEWEST_ROWS = 2.5
+_MOST_STRAY_SHARE = 0.05  # of the rows, in components that are too small for a width of their own
 _SMALL_CELLS = 1 << 18
 _CONTENDERS = 4
 _ACCURACY = 1e-5  # per row, of a criterion: a model's own fit wins such a tie
@@ -33,7 +33,7 @@ class Cell(NamedTuple):
     n_components: int
     kind: CovarianceType
 
-    def essence(self, n_features: int) -> tuple[int, str]:
+    def model_key(self, n_features: int) -> tuple[int, str]:
         """A key that cells share if they are the same model."""
         letters = self.kind.letters[: 1 if n_features == 1 else 3]
         return self.n_components, letters.replace("V", "E") if self.n_components == 1 else letters
@@ -80,7 +80,7 @@ def _is_mended(problem: Problem, run: Run, collapsed: Collapses) -> bool:
     """Whether only a few stray rows had collapsed, to which shrinkage has given a width."""
     return bool(
         not problem.box  # noise is there for such rows
-        and run.mixture.weights @ collapsed.on_few_rows <= _MOST_BORROWING
+        and run.mixture.weights @ collapsed.on_few_rows <= _MOST_STRAY_SHARE
         and not collapsed.on_one_value.any()
         and not has_collapsed(problem, run)
     )
@@ -91,7 +91,7 @@ def _is_scattered(problem: Problem, mixture: Mixture) -> bool:
     mass = mixture.state.mass
     return bool(
         len(mass) > 1
-        and mass @ (mass * problem.source.n_observations < _FEWEST_ROWS) > _MOST_BORROWING
+        and mass @ (mass * problem.source.n_observations < FEWEST_ROWS) > _MOST_STRAY_SHARE
     )
 
 
@@ -165,6 +165,27 @@ class _Fitter:
         return dict(zip(order, map_on_threads(fit, order, self.n_threads), strict=True))
 
 
+def _borrowers(template: GaussianMixture, cells: Sequence[Cell]) -> list[Cell]:
+    """The constrained models that start from the optima of scikit-learn's four types."""
+    if not is_auto(template.init_params) or template.n_init > 1:
+        return []
+    lent = {cell.n_components for cell in cells if not cell.kind.is_constrained}
+    return [cell for cell in cells if cell.kind.is_constrained and cell.n_components in lent]
+
+
+def _improve_contenders(
+    fitter: _Fitter, entries: dict[Cell, Entry], borrowers: list[Cell], criterion: str
+) -> None:
+    """Let the borrowers that come near winning search for their own optimum too."""
+    ranking = sorted(entries, key=lambda cell: rank(entries[cell].row, criterion))
+    contenders = [cell for cell in ranking[:_CONTENDERS] if cell in borrowers]
+    allowance = _ACCURACY * fitter.source.total_weight
+    for cell, own in fitter.fit(contenders, {}).items():
+        is_collapsed, score = rank(own.row, criterion)
+        if (is_collapsed, score - allowance) <= rank(entries[cell].row, criterion):
+            entries[cell] = own
+
+
 def fit_grid(
     template: GaussianMixture,
     source: RowSource,
@@ -173,30 +194,17 @@ def fit_grid(
     criterion: str = "bic",
     verbose: int = 0,
 ) -> list[Entry]:
-    """An entry for each cell. Of cells that are the same model, the first is fitted for all.
-
-    Under automatic starts, scikit-learn's four types lend their optima to the other families as
-    starts. Those of them that then come near winning search for their own optimum too.
-    """
+    """An entry for each cell. Of cells that are the same model, the first is fitted for all."""
     firsts: dict[tuple[int, str], Cell] = {}
-    fitted_as = [firsts.setdefault(cell.essence(source.n_features), cell) for cell in grid]
+    fitted_as = [firsts.setdefault(cell.model_key(source.n_features), cell) for cell in grid]
     fitter, cells = _Fitter(template, source, columns), list(firsts.values())
-    lent = {cell.n_components for cell in cells if not cell.kind.is_constrained}
-    borrowers = [
-        cell
-        for cell in cells
-        if cell.kind.is_constrained and cell.n_components in lent and is_auto(template.init_params)
-    ]
+    borrowers = _borrowers(template, cells)
     with progress(verbose, "Search", "models", len(cells)) as advance:
         entries = fitter.fit([cell for cell in cells if cell not in borrowers], {}, advance)
         lenders = {cell: entry for cell, entry in entries.items() if not cell.kind.is_constrained}
         entries |= fitter.fit(borrowers, lenders, advance)
-        ranking = sorted(cells, key=lambda cell: rank(entries[cell].row, criterion))
-        contenders = [cell for cell in ranking[:_CONTENDERS] if cell in borrowers]
-        for cell, own in fitter.fit(contenders, {}).items():
-            (is_collapsed, score), other = rank(own.row, criterion), entries[cell].row
-            if (is_collapsed, score - _ACCURACY * source.total_weight) <= rank(other, criterion):
-                entries[cell] = own
+        entries = {cell: entries[cell] for cell in cells}  # ties go to the grid's first
+        _improve_contenders(fitter, entries, borrowers, criterion)
     return [
         entries[first]._replace(row=entries[first].row | {"covariance_type": cell.kind.name})
         for first, cell in zip(fitted_as, grid, strict=True)

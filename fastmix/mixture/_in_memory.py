@@ -172,9 +172,7 @@ class WholeFit:
         self.count = count
         self.tol = tol
         self.max_iter = max_iter
-        self.attempts = _attempts(
-            count, min(source.n_features, 2), 1 if borrowed else int(n_init), seed
-        )
+        self.attempts = _attempts(count, min(source.n_features, 2), int(n_init), seed)
 
     def _loaded(self) -> InMemoryFit:
         """The calling thread's struct, with the rows in it."""

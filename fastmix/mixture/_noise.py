@@ -10,7 +10,7 @@ from fastmix._gaussian.parameters import Box
 from fastmix.mixture._em import Mixture, Problem
 
 FIRST_SHARE = 0.1  # of the noise, in a start that was found without it
-LEAST_SHARE = 0.01  # of either side, in a start: a sample may hold none
+_LEAST_SHARE = 0.01  # of either side, in a start: a sample may hold none
 
 
 def _extremes(block: RowBlock) -> Array:
@@ -55,7 +55,12 @@ def widened(box: Box, source: RowSource) -> Box:
 
 def with_noise(box: Box | None, mixture: Mixture, share: float) -> Mixture:
     """A start with the same Gaussians in the same proportions, and this share of noise."""
-    weights = mixture.weights * (max(1 - share, LEAST_SHARE) / mixture.weights.sum())
+    weights = mixture.weights * (max(1 - share, _LEAST_SHARE) / mixture.weights.sum())
     start = Mixture.given(weights, mixture.gaussians._replace(box=box))
     start.state.has_axes, start.state.axes[:] = mixture.state.has_axes, mixture.state.axes
     return start
+
+
+def beyond_sample(box: Box | None, mixture: Mixture) -> Mixture:
+    """A start for all the rows from a fit to a sample, which may hold none of the noise."""
+    return with_noise(box, mixture, max(1 - mixture.weights.sum(), _LEAST_SHARE))

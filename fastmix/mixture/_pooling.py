@@ -19,7 +19,7 @@ from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
 
 _STRENGTHS = 2.0 ** np.arange(-50, 8, 0.25)[:, None, None]  # in rows, for each direction
-_MOST_SPARSE_MATRIX = 256  # features, for a matrix on fewer rows than that
+_WIDEST_SINGULAR = 256  # features, for a matrix on fewer rows than that
 _CAUTION = 2  # times the most likely strength: it classifies real data better
 
 
@@ -72,7 +72,7 @@ def pooled_gaussians(fits: Sequence[tuple[Problem, Mixture]], columns: Columns) 
     """Each class's Gaussians after shrinkage. They have matrices, unless the table is very wide."""
     rows = np.concatenate([each.weights * problem.source.n_observations for problem, each in fits])
     n_features, n_spare = columns.sizes.n_features, max(rows.sum() - len(rows), 1)
-    has_matrices = n_features <= max(n_spare, _MOST_SPARSE_MATRIX)
+    has_matrices = n_features <= max(n_spare, _WIDEST_SINGULAR)
     kind, rank = (FULL, n_features) if has_matrices else (DIAGONAL, 1)
     floor, given = Floor.automatic(columns, kind, 1), fits[0][0].floor
     floor = floor if given.own_share else floor._replace(added=floor.added + given.added)

@@ -14,7 +14,7 @@ from fastmix._kernels.gaussian.search import SAME
 from fastmix.mixture._automatic_start import sample_for, short_run
 from fastmix.mixture._diagnosis import collapses
 from fastmix.mixture._em import Mixture, Problem
-from fastmix.mixture._noise import FIRST_SHARE, LEAST_SHARE, with_noise
+from fastmix.mixture._noise import FIRST_SHARE, beyond_sample, with_noise
 
 _TRIMMED_SHARES = (0.5, 0.15, None, None)  # None is the rows that are labelled noise
 _STRAY_SHARE = 0.05  # of the rows
@@ -71,4 +71,4 @@ def trimmed_start(
                 gain, best = rival.bound - best.bound, max(best, rival, key=_Candidate.standing)
                 if not share and gain < SAME:
                     break
-    return with_noise(problem.box, best.mixture, max(1 - best.mixture.weights.sum(), LEAST_SHARE))
+    return beyond_sample(problem.box, best.mixture)

@@ -205,6 +205,14 @@ def test_borrowed_starts_reach_each_family_s_own_optimum(share):
         assert_allclose(result.bic, own.fit(rows).bic(rows), atol=0.01)
 
 
+def test_every_family_has_its_own_starts_if_several_are_asked_for():
+    options = {"n_init": 3, "random_state": 0}
+    results = pd.DataFrame(GaussianMixtureSearch(5, **options).fit(FAITHFUL).results_)
+    for result in results.itertuples():
+        own = GaussianMixture(5, covariance_type=result.covariance_type, **options)
+        assert_allclose(result.bic, own.fit(FAITHFUL).bic(FAITHFUL), 1e-6)
+
+
 def test_threads_and_earlier_fits_do_not_change_the_results():
     first = GaussianMixtureSearch(range(1, 5), random_state=0, n_jobs=1).fit(FAITHFUL).results_
     GaussianMixtureSearch(range(1, 5), n_jobs=1).fit(FAITHFUL[::-1] ** 2)

@@ -13,7 +13,7 @@ from fastmix._kernels.linalg import combine, copy, set_all
 
 _NARROW = 0.05  # of a column's scale
 _FEWEST_STEPS = 2  # in a deviation: a narrower Gaussian has many ties of its own
-_FEWEST_ROWS = 2.5  # of fewer, one row is most
+FEWEST_ROWS = 2.5  # of fewer, one row is most
 _MOST_STRAYS = 6.5  # rows
 
 
@@ -56,7 +56,7 @@ def has_spike(fit: Fit, state: State, shrunk: State) -> bool:
                 (is_narrow | is_stretched)
                 & (not is_on_one)
                 & (fit.rule.own_rank > 0)
-                & (fit.counts[c] > _FEWEST_ROWS)
+                & (fit.counts[c] > FEWEST_ROWS)
             ):
                 values, mean = head(table.columns[j], table.n_rows), state.means[c, j]
                 least = state.mass[c] * table.n_rows / (2 if is_narrow else 4)
