@@ -99,7 +99,7 @@ def fit_classes(
     ]
     if types is None:
         pooled = pooled_gaussians(
-            [(entry.problem, entry.run.mixture) for entry in entries], columns
+            [(entry.problem, entry.run.mixture) for entry in entries], source, columns
         )
         for model, gaussians in zip(models, pooled, strict=True):
             model.covariance_type = gaussians.kind.name

@@ -18,7 +18,7 @@ from fastmix._gaussian.moments import Moments
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.degeneracy import Collapses
 from fastmix._kernels.gaussian.spikes import FEWEST_ROWS
-from fastmix.mixture._diagnosis import collapses, has_collapsed
+from fastmix.mixture._diagnosis import PREVIEW_ROWS, collapses, has_collapsed
 from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._gaussian_mixture import GaussianMixture
 from fastmix.mixture._scoring import rounding_penalty, weigh_evidence
@@ -95,6 +95,20 @@ def _is_scattered(problem: Problem, mixture: Mixture) -> bool:
     )
 
 
+def _gain_from_constants(problem: Problem, mixture: Mixture) -> float:
+    """What constant columns take off a criterion. Their widths are arbitrary."""
+    if not (is_constant := problem.profile.is_constant).any():
+        return 0.0
+    variances = problem.kind.diagonals(mixture.gaussians.covariances) * np.ones(len(is_constant))
+    log_precisions = -np.log(2 * np.pi * variances[:, is_constant])
+    known = np.mean(~np.isnan(problem.source.preview(PREVIEW_ROWS).X[:, is_constant]), axis=0)
+    gains = mixture.weights * (log_precisions * known).sum(axis=1)
+    if problem.box:
+        log_widths = np.log(problem.box.widths[is_constant])
+        gains = np.append(gains, (mixture.weights.sum() - 1) * 2 * (log_widths * known).sum())
+    return float(problem.source.total_weight * gains.sum())
+
+
 def _entry(model: GaussianMixture, problem: Problem, run: Run) -> Entry:
     collapsed = (
         collapses(problem, run.unshrunk, reads_rows=True) if run.may_have_collapsed else None
@@ -111,7 +125,8 @@ def _entry(model: GaussianMixture, problem: Problem, run: Run) -> Entry:
         **evidence.criteria(n_parameters),
         "rounding_penalty": rounding_penalty(
             mixture, problem.profile, evidence.n_rows, problem.source.n_jobs
-        ),
+        )
+        + _gain_from_constants(problem, mixture),
         "converged": run.converged,
         "collapsed": _is_scattered(problem, mixture)
         or not (collapsed is None or _is_mended(problem, run, collapsed)),

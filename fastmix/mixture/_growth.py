@@ -20,6 +20,7 @@ from fastmix.mixture._distribution import Parameters
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._pooling import prior_strengths
+from fastmix.mixture._rare_columns import Components, doubted
 from fastmix.mixture._scoring import weigh_evidence
 
 _MOST_COMPONENTS = 16
@@ -190,11 +191,8 @@ def grow_mixture(source: RowSource, count: int | None, rng: np.random.RandomStat
         table = _Table(subset_of(whole.rows, ~is_outlier))
     with serial_blas(source.n_features**3):
         mixture = list(_grown(table, count - has_outliers))[-1] if count else _of_best_size(table)
-        weights, means, covariances = (
-            mixture.weights,
-            mixture.state.means,
-            mixture.state.covariances,
-        )
+        weights, own = mixture.weights, Components(FULL, *mixture.gaussians[1:3])
+        _, means, covariances = doubted(own, table.rows, table.means, table.variances)
         if has_outliers:
             wide, share = (
                 whole.one_gaussian().state,

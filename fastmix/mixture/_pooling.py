@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.special
 
+from fastmix._data.dense import ArraySource, in_memory
 from fastmix._engine.blas import product
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
@@ -17,9 +18,11 @@ from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.shrinkage import target_share
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
+from fastmix.mixture._rare_columns import Components, doubted, with_shared_relations
 
 _STRENGTHS = 2.0 ** np.arange(-50, 8, 0.25)[:, None, None]  # in rows, for each direction
 _WIDEST_SINGULAR = 256  # features, for a matrix on fewer rows than that
+_FLAT = 1e-3  # of a redundant column's squared scale: its variance given the others
 _CAUTION = 2  # times the most likely strength: it classifies real data better
 
 
@@ -68,7 +71,17 @@ def _shrunk(kind: CovarianceType, covariances: Array, rows: Array, target: Array
     return covariances + kind.shares(strengths, strengths + rows) * (target - covariances)
 
 
-def pooled_gaussians(fits: Sequence[tuple[Problem, Mixture]], columns: Columns) -> list[Gaussians]:
+def _column_moments(table: ArraySource, floor: Floor) -> tuple[Array, Array]:
+    """The mean and the floored variance of each column's known cells."""
+    cells, weights = np.ma.masked_invalid(table.X.astype(np.float64)), table.whole().all_weights()
+    means = np.ma.average(cells, 0, weights)
+    variances = np.asarray(np.ma.average((cells - means) ** 2, 0, weights))
+    return np.asarray(means), variances + floor.under(variances)
+
+
+def pooled_gaussians(
+    fits: Sequence[tuple[Problem, Mixture]], table: ArraySource, columns: Columns
+) -> list[Gaussians]:
     """Each class's Gaussians after shrinkage. They have matrices, unless the table is very wide."""
     rows = np.concatenate([each.weights * problem.source.n_observations for problem, each in fits])
     n_features, n_spare = columns.sizes.n_features, max(rows.sum() - len(rows), 1)
@@ -82,8 +95,20 @@ def pooled_gaussians(fits: Sequence[tuple[Problem, Mixture]], columns: Columns) 
         if has_matrices:  # if it is thin itself, its own target is its diagonal
             target += target_share(rank, n_spare + 1.0) * (target * np.eye(rank) - target)
         shrunk = _shrunk(kind, scatters, rows, target)
-    parts = np.split(shrunk, np.cumsum([len(mixture.weights) for _, mixture in fits])[:-1])
+        ends = np.cumsum([len(mixture.weights) for _, mixture in fits])[:-1]
+        classes = [
+            Components(kind, mixture.state.means, part)
+            for (_, mixture), part in zip(fits, np.split(shrunk, ends), strict=True)
+        ]
+        if table.has_gaps:
+            moments = _column_moments(table, floor)
+            classes = [
+                doubted(own, in_memory(problem.source), *moments)
+                for own, (problem, _) in zip(classes, fits, strict=True)
+            ]
+        together = Components(kind, *map(np.concatenate, list(zip(*classes, strict=True))[1:]))
+        _, means, covariances = with_shared_relations(together, columns, _FLAT * columns.scales**2)
     return [
-        Gaussians(kind, mixture.state.means, part, kind.factorise(part, 1))
-        for (_, mixture), part in zip(fits, parts, strict=True)
+        Gaussians(kind, centres, part, kind.factorise(part, 1))
+        for centres, part in zip(np.split(means, ends), np.split(covariances, ends), strict=True)
     ]
