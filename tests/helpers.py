@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.naive.gaussian import full_covariances
 from benchmarks.naive.neighbors import distances_one_loop
+from fastmix.mixture import DegenerateFitWarning
 from tests.support import ROOT
 
 FAITHFUL = np.loadtxt(ROOT / "tests/data/faithful.csv", delimiter=",", skiprows=1)
@@ -38,6 +39,14 @@ def warnings_of(model, X, **arguments):
         model.fit(X, **arguments)
     assert all(warning.filename == __file__ for warning in caught), "must point at the caller"
     return [str(warning.message) for warning in caught]
+
+
+def streamed(model, X, n_chunks):
+    """The model after `partial_fit` on each chunk. Young and sorted streams may well warn."""
+    with warnings.catch_warnings(action="ignore", category=DegenerateFitWarning):
+        for chunk in np.array_split(X, n_chunks):
+            model.partial_fit(chunk)
+    return model
 
 
 def parameters_of(model):

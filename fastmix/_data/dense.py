@@ -1,6 +1,7 @@
 """Arrays and memory maps as row sources, and samples of any dense source."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,16 @@ class ArraySource(LocalSource):
         check_zero_weight_rows(X, weights, allow_nan)
         self.X = as_float_rows(self._with_weight(X), n_jobs)
         self._look_for_gaps()
+
+    def replace(self, **changes: Any) -> "ArraySource":
+        """A copy with other values for some attributes."""
+        twin = object.__new__(ArraySource)
+        twin.__dict__ = vars(self) | changes
+        return twin
+
+    def own_weights(self) -> Array:
+        """Each row's weight as the caller gave it."""
+        return self.whole().all_weights() * self.weight_unit
 
     def block(self, rows: slice) -> RowBlock:
         return RowBlock(

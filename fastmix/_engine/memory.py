@@ -57,6 +57,7 @@ def reused(allocate: Callable[..., Result]) -> Callable[..., Result]:
     class PerThread(threading.local):
         def __init__(self) -> None:
             self.areas: dict[tuple[Any, ...], Result] = {}
+            self.n_bytes = 0
 
     kept = PerThread()
 
@@ -65,10 +66,10 @@ def reused(allocate: Callable[..., Result]) -> Callable[..., Result]:
         if (area := areas.get(sizes)) is not None:
             return area
         area = allocate(*sizes)
-        if _n_bytes(area) <= _KEPT_BYTES:
-            areas[sizes] = area
-            while len(areas) > _KEPT_AREAS or _n_bytes(tuple(areas.values())) > _KEPT_BYTES:
-                del areas[next(iter(areas))]
+        if (n_bytes := _n_bytes(area)) <= _KEPT_BYTES:
+            areas[sizes], kept.n_bytes = area, kept.n_bytes + n_bytes
+            while len(areas) > _KEPT_AREAS or kept.n_bytes > _KEPT_BYTES:
+                kept.n_bytes -= _n_bytes(areas.pop(next(iter(areas))))
         return area
 
     return get

@@ -198,11 +198,12 @@ covariance_prior_
         covariance = problem.kind.from_stored(prior.covariance[None])
         self.covariance_prior_ = np.array(covariance)[() if is_shared else 0]
 
-    def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:
-        findings = too_little_weight(problem.source) + super()._findings(problem, run, names_from)
+    def _findings(self, problem: Problem, run: Run, names_from: Any) -> dict[str, str]:
+        findings = {each: each for each in too_little_weight(problem.source)}
+        findings |= super()._findings(problem, run, names_from)
         is_default = self.covariance_prior is None and is_auto(self.reg_covar)
         if is_default and (swamped := _is_swamped(problem, run.mixture)).any():
-            findings.append(
+            findings["swamped"] = (
                 f"The default prior swamps {listing('component', np.flatnonzero(swamped))}. "
                 "Set covariance_prior to about that of one cluster."
             )

@@ -90,7 +90,9 @@ def fit_classes(
         if types is None:  # pooling gives a collapsed component a width
             run = run._replace(may_have_collapsed=False)
         unconverged += [f"Class {name!r}: {each}" for each in model._unconverged()]
-        findings += [f"Class {name!r}: {each}" for each in model._findings(problem, run, model)]
+        findings += [
+            f"Class {name!r}: {each}" for each in model._findings(problem, run, model).values()
+        ]
         model.random_state = template.random_state
         entries.append(entry)
     models = [entry.model for entry in entries]

@@ -47,6 +47,14 @@ class Tally(NamedTuple):
         return np.count_nonzero(self.values == self.values, axis=1)
 
 
+class Rounding(NamedTuple):
+    """The columns' grids, where the rows only stand for the rounded ones. See `Columns`."""
+
+    steps: Array
+    variances: Array
+    has_many_values: Array
+
+
 def _tally_of(values: Array, masses: Array) -> Tally:
     """Sort each row of `values`, and add up the masses of equal ones."""
     order = values.argsort(axis=1, kind="stable")
@@ -62,7 +70,7 @@ def _tally_of(values: Array, masses: Array) -> Tally:
     return Tally(distinct, np.bincount(cells, masses[is_known], distinct.size).reshape(shape))
 
 
-def _merge_tallies(a: Tally, b: Tally) -> Tally:
+def merge_tallies(a: Tally, b: Tally) -> Tally:
     return _tally_of(np.hstack([a.values, b.values]), np.hstack([a.masses, b.masses]))
 
 
@@ -86,7 +94,7 @@ def _tally_block(columns: Array, n_jobs: int | None, block: RowBlock) -> Tally:
 
 def tally_columns(source: RowSource, columns: Array) -> Tally:
     summarise = functools.partial(_tally_block, columns.astype(np.int64), source.n_jobs)
-    return source.reduce(summarise, _merge_tallies, 8 * len(columns))
+    return source.reduce(summarise, merge_tallies, 8 * len(columns))
 
 
 def _products(columns: Columns, block: RowBlock) -> Array:
@@ -131,7 +139,7 @@ def _find_relations(source: RowSource, preview: RowBlock, columns: Columns) -> N
     _add_relations(columns, products, source.n_jobs)
 
 
-def _describe(values: Array, masses: Array) -> tuple[Columns, bool]:
+def describe(values: Array, masses: Array) -> tuple[Columns, bool]:
     columns = Columns(Width(len(values)))
     is_finite = describe_columns(
         values, masses, np.empty((N_SCRATCH_ROWS, values.shape[1])), columns
@@ -146,7 +154,7 @@ def _recount(source: RowSource, columns: Columns) -> None:
     tally = tally_columns(source, few)
     if np.isinf(tally.values).any() or not tally.sizes().all():
         source.check_finite()
-    own = _describe(*tally)[0]
+    own = describe(*tally)[0]
     is_cut_short = (tally.sizes() > MOST_VALUES) & ~columns.is_constant[few]
     own.scales[is_cut_short] = np.fmax(own.scales, columns.scales[few])[is_cut_short]
     np.copyto(own.middles, columns.middles[few], where=~np.isnan(columns.middles[few]))
@@ -160,17 +168,25 @@ def is_sorted_whole(source: RowSource) -> bool:
     return source.n_rows <= _PROFILE_ROWS or source.n_rows * source.n_features <= _SORTED_CELLS
 
 
-def profile_columns(source: RowSource, *, find_relations: bool) -> Columns:
+def profile_columns(
+    source: RowSource, *, find_relations: bool, rounding: Rounding | None = None
+) -> Columns:
     """A preview shows which columns are continuous. All the rows decide about the others."""
     n_features = source.n_features
     preview = source.preview(source.n_rows if is_sorted_whole(source) else _PROFILE_ROWS)
     values = preview.X.T.astype(np.float64, order="C")
     values.sort()
-    columns, is_finite = _describe(values, _ALL_ONES)
+    columns, is_finite = describe(values, _ALL_ONES)
     if not is_finite:
         preview.check_finite()
     if preview.n_rows < source.n_rows or source.has_weights:
         _recount(source, columns)
+    if rounding:
+        is_varied = ~columns.is_constant
+        columns.steps[:], columns.variances[:], columns.has_many_values[:] = (
+            part * is_varied for part in rounding
+        )
+        columns.n_rounded = int(np.count_nonzero(columns.steps))
     columns.has_gaps, columns.is_wide = bool(source.has_gaps), source.n_rows <= n_features
     if find_relations and n_features > 1 and not columns.is_wide:
         _find_relations(source, preview, columns)

@@ -33,6 +33,7 @@ _MOST_NOISE = 0.95
 _USUAL_SHARE = 0.3
 
 SPIKE_REMEDY = "Model those rows apart, drop such a column, or set reg_covar to a real variance"
+FEW_ROWS, NO_ROWS = "too few rows for a covariance", "no rows"
 _LISTED = 8
 
 
@@ -324,22 +325,22 @@ def listing(noun: str, numbers: Array, names: Any = None, n_unlisted: int = 0) -
     return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(labels)}{more}"
 
 
-def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
-    """A sentence for each kind of degeneracy, and one on what would help."""
-    mixture, findings = run.mixture, []
+def degeneracies(problem: Problem, run: Run, names: Any) -> dict[str, str]:
+    """For each fault that is found, a sentence on it and one on what would help."""
+    mixture, findings = run.mixture, {}
     collapsed = (
         collapses(problem, run.unshrunk, reads_rows=True) if run.may_have_collapsed else None
     )
 
     def report(components: Array, fault: str, remedy: str) -> None:
         if len(components):
-            findings.append(f"{listing('Component', components)}: {fault}. {remedy}.")
+            findings[fault] = f"{listing('Component', components)}: {fault}. {remedy}."
 
     if collapsed:
         simpler = 'covariance_type="diag", ' if problem.kind.has_matrices else ""
         report(
             np.flatnonzero(collapsed.on_few_rows),
-            "too few rows for a covariance",
+            FEW_ROWS,
             f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise "
             "more with a number for reg_covar",
         )
@@ -353,13 +354,13 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
                 SPIKE_REMEDY,
             )
     if problem.box and (share := 1 - mixture.weights.sum()) > _MOST_NOISE:
-        return [
-            f"The noise has {share:.0%} of the rows. Unless they are clutter, standardise the "
-            "columns or try another covariance_type."
-        ]
+        return {
+            "mostly noise": f"The noise has {share:.0%} of the rows. Unless they are clutter, "
+            "standardise the columns or try another covariance_type."
+        }
     report(
         (mixture.state.mass < problem.rule.starved_mass).nonzero()[0],
-        "no rows",
+        NO_ROWS,
         "Lower n_components: X may have fewer clusters or distinct rows",
     )
     if run.may_have_findings and not problem.box and (outliers := find_outliers(problem, mixture)):
@@ -370,7 +371,7 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> list[str]:
             rows = f"{len(numbers) + n_unlisted} of the rows"
         columns = listing("column", np.unique([each.column for each in outliers]), names)
         hosts = listing("component", np.unique([each.component for each in outliers]))
-        findings.append(
+        findings[f"outliers in {columns}"] = (
             f"Outliers in {columns}: with {rows}, the variance of {hosts} is several times what "
             "it is without. Check them for errors or fill values."
         )

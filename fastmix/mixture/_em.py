@@ -177,6 +177,7 @@ class Problem:
     fixed: Given = NOTHING
     prior: Prior | None = None
     box: Box | None = None  # of a noise component
+    tolerance: float = AUTOMATIC_TOLERANCE  # that `tol="auto"` stands for
 
     def __post_init__(self) -> None:
         self._rule: Rule | None = None
@@ -256,7 +257,9 @@ class Problem:
             summarise = functools.partial(_unweighted_counts, run.mixture, source.n_jobs)
             cost = cycles_per_row(self.kind, careful_plan(source.n_features), len(counts))
             whole = source.reduce(summarise, operator.add, cost)
-            counts = np.maximum(counts, whole * (n_effective / source.n_observations))
+            counts = np.maximum(
+                counts, whole * (n_effective / max(source.n_observations, source.n_rows))
+            )
         if not is_thin(self.rule, values, counts):
             return run
         mixture = self.mixture_of(State(self.rule.sizes))
@@ -372,7 +375,7 @@ class Problem:
         """EM with the meaning that the estimators give to `tol`."""
         if isinstance(tol, str):
             share = plateau_share(self.source, self.kind, self.n_components)
-            return self.run_accelerated(start, AUTOMATIC_TOLERANCE, max_iter, advance, share)
+            return self.run_accelerated(start, self.tolerance, max_iter, advance, share)
         run = state.Run(self.rule.sizes)
         run.tolerance, run.last_bound = tol / self.bound_unit, previous_bound
         return self._drive(run, start, max_iter, advance)

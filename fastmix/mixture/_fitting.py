@@ -18,7 +18,7 @@ from fastmix._data.checks import (
     is_auto,
 )
 from fastmix._data.estimator import atomic
-from fastmix._data.progress import Advance, progress
+from fastmix._data.progress import Advance, progress, silent
 from fastmix._data.randomness import RandomNumbers, as_seed
 from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
@@ -38,7 +38,7 @@ from fastmix.mixture._input import (
     names_missing_option,
     source_to_fit,
 )
-from fastmix.mixture._noise import FIRST_SHARE, box_around, with_noise
+from fastmix.mixture._noise import FIRST_SHARE, box_around, extremes_of, with_noise
 from fastmix.mixture._scoring import MixtureModel
 from fastmix.mixture._slopes import floor_that_keeps_slopes, profile_table
 from fastmix.mixture._starts import STARTS, seeding_problem
@@ -116,7 +116,9 @@ class EMEstimator(MixtureModel, ABC):
         else:
             floor = Floor.fixed(float(self.reg_covar))
         problem = self._problem_under(source, floor, columns)
-        return problem.replace(box=box_around(problem)) if self.noise else problem
+        return (
+            problem.replace(box=box_around(problem, extremes_of(source))) if self.noise else problem
+        )
 
     def _problem_under(self, source: RowSource, floor: Floor, columns: Columns | None) -> Problem:
         kind, count = self._kind(), self._count
@@ -134,15 +136,18 @@ class EMEstimator(MixtureModel, ABC):
             STARTS[self.init_params](seeding_problem(problem, self._count, rng), self._count, rng)
         ]
 
-    def _resume(self, problem: Problem) -> Mixture:
-        """The fitted attributes as a start."""
-        gaussians, shape = self._gaussians(), (self._count, problem.source.n_features)
-        if gaussians.means.shape != shape:
+    def _check_shape_to_resume(self, n_features: int) -> None:
+        if (found := self._read_means().shape) != (shape := (self._count, n_features)):
             raise ValueError(
                 f"To go on (warm_start or partial_fit), means_ must have the shape {shape} of "
-                f"n_components and X, but it has {gaussians.means.shape}."
+                f"n_components and X, but it has {found}."
             )
-        weights = as_parameter(self.weights_, "weights_", shape[:1])
+
+    def _resume(self, problem: Problem) -> Mixture:
+        """The fitted attributes as a start."""
+        gaussians = self._gaussians()
+        self._check_shape_to_resume(problem.source.n_features)
+        weights = as_parameter(self.weights_, "weights_", (self._count,))
         start = Mixture.given(
             weights, with_matching_covariances(gaussians, self.n_jobs), self._log_weights(gaussians)
         )
@@ -207,14 +212,18 @@ class EMEstimator(MixtureModel, ABC):
         resumes: bool,
         borrowed: Sequence[Moments],
     ) -> tuple[Problem, Run]:
-        """The best run, and the problem with the floor that it ended under."""
+        if not resumes:
+            return self._finished(*self._first_run(source, columns, advance, borrowed), advance)
+        problem = self._problem(source, columns)
+        start, last_bound = self._resume(problem), self.lower_bound_ / problem.bound_unit
+        run = problem.run(start, self.tol, int(self.max_iter), advance, last_bound)
+        return self._finished(problem, run, advance)
+
+    def _finished(
+        self, problem: Problem, run: Run, advance: Advance = silent
+    ) -> tuple[Problem, Run]:
+        """The problem under a floor that keeps the run's slopes, and the run on it, shrunk."""
         tol, max_iter = self.tol, int(self.max_iter)
-        if resumes:
-            problem = self._problem(source, columns)
-            start, last_bound = self._resume(problem), self.lower_bound_ / problem.bound_unit
-            run = problem.run(start, tol, max_iter, advance, last_bound)
-        else:
-            problem, run = self._first_run(source, columns, advance, borrowed)
         for _ in range(_LOWERINGS if run.bounds else 0):
             if (floor := floor_that_keeps_slopes(problem, run.mixture)) is None:
                 break
@@ -243,6 +252,10 @@ class EMEstimator(MixtureModel, ABC):
                 problem, run = self._run(source, columns, advance, resumes, borrowed)
         except NotPositiveDefiniteError as error:
             raise explained(error, source, self._kind()) from None
+        self._record(problem, run)
+        return problem, run
+
+    def _record(self, problem: Problem, run: Run) -> None:
         self._store(problem, run.mixture)
         self.__dict__.pop("redundant_features_", None)
         if problem.columns:
@@ -250,16 +263,15 @@ class EMEstimator(MixtureModel, ABC):
         self.converged_, self.n_iter_, unit = run.converged, len(run.bounds), problem.bound_unit
         self.lower_bounds_ = [bound * unit for bound in run.bounds]
         self.lower_bound_ = run.bound * unit
-        return problem, run
 
-    def _findings(self, problem: Problem, run: Run, names_from: Any) -> list[str]:
-        """Sentences on what is degenerate about the fit. A start alone is not judged."""
+    def _findings(self, problem: Problem, run: Run, names_from: Any) -> dict[str, str]:
+        """Sentences on what is degenerate about the fit, by fault. A start alone is not judged."""
         if not (
             is_auto(self.reg_covar)
             and run.bounds
             and (run.may_have_collapsed or run.may_have_findings)
         ):
-            return []
+            return {}
         return degeneracies(problem, run, getattr(names_from, "feature_names_in_", None))
 
     def _unconverged(self) -> list[str]:
@@ -275,7 +287,7 @@ class EMEstimator(MixtureModel, ABC):
         problem, run = self._fit_source(
             source, resumes=self.warm_start and hasattr(self, "converged_")
         )
-        return as_warnings(self._unconverged(), self._findings(problem, run, self))
+        return as_warnings(self._unconverged(), [*self._findings(problem, run, self).values()])
 
     @atomic
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:

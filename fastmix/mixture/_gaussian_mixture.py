@@ -11,10 +11,11 @@ import sklearn.mixture
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastmix._data.checks import as_parameter, is_auto
+from fastmix._data.checks import FLOAT64, as_parameter, is_auto
+from fastmix._data.dense import in_memory
 from fastmix._data.estimator import atomic
 from fastmix._data.tables import in_memory_together
-from fastmix._engine.memory import Array
+from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.parameters import Box, as_means, as_mixing_weights, from_covariances
 from fastmix.mixture import _distribution
@@ -30,15 +31,11 @@ from fastmix.mixture._input import (
     names_missing_option,
     read_given,
 )
-from fastmix.mixture._noise import FIRST_SHARE, widened, with_noise
+from fastmix.mixture._noise import FIRST_SHARE, with_noise
 from fastmix.mixture._starts import matched, start_near
-from fastmix.mixture._streaming import (
-    Stream,
-    floor_for,
-    keep_young_rows,
-    step_on_chunk,
-    stream_from,
-)
+from fastmix.mixture._stream.resuming import migrated, resumed, saved
+from fastmix.mixture._stream.state import Past
+from fastmix.mixture._stream.update import learn
 
 _MOST_NOISE = 1 - 1e-16  # so that the Gaussians keep their proportions
 _THEIR_DEFAULTS = {"tol": 1e-3, "reg_covar": 1e-6, "init_params": "kmeans"}
@@ -235,17 +232,22 @@ class GaussianMixture(EMEstimator):
 
     def _store(self, problem: Problem, mixture: Mixture) -> None:
         super()._store(problem, mixture)
-        self._stream = Stream(problem.source.total_weight, tuple(problem.floor), None, 0)._asdict()
+        self._stream = Past.of(problem)._asdict()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "reserve" in state.get("_stream", ()):
+            self._stream = migrated(self, state["_stream"])
 
     @atomic
     @names_missing_option
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Learn from one more chunk of rows, by stepwise EM in constant memory.
+        """Learn from one more chunk of rows, in constant memory.
 
-        Chunks should come in random order, and the first needs `n_components` rows. The first
-        rows are kept until they give a sound start. This also goes on from `fit`.
+        The chunks may have any sizes and any order, and early rows count as much as late ones.
+        This also goes on from `fit`, or from assigned attributes.
 
         Parameters
         ----------
@@ -256,36 +258,20 @@ class GaussianMixture(EMEstimator):
         self._check_parameters()
         is_first = not hasattr(self, "means_")
         X, sample_weight = in_memory_together(X, sample_weight)
-        chunk = mixture_source(
-            self._read_table(X, reset=is_first), sample_weight, self.missing, self.n_jobs
-        )
+        table = self._read_table(X, reset=is_first)
+        chunk = in_memory(mixture_source(table, sample_weight, self.missing, self.n_jobs))
+        chunk = chunk.replace(X=read_only(chunk.X, FLOAT64), dtype=FLOAT64)
+        chunk.check_finite()
         if is_first:
-            stream = Stream(chunk.total_weight)
-        elif hasattr(self, "_stream"):
-            stream = Stream(**self._stream)
-        else:
-            stream = stream_from(self._gaussians(), chunk)
-        reserve, to_fit = keep_young_rows(stream, chunk, self._count, is_first)
-        if to_fit:
-            check_no_empty_column(to_fit)
-            self._fit_source(to_fit)
-            self._stream |= {"reserve": reserve, "n_fitted": to_fit.n_rows}
-            return self
-        floor = floor_for(stream, self.reg_covar, self._gaussians())
-        problem = self._problem_under(chunk, floor, None)
-        if self.noise:
-            box = self._gaussians().box
-            problem.box = widened(box, chunk) if box else self._problem(chunk).box
+            check_no_empty_column(chunk)
         try:
-            self.lower_bound_, mixture = step_on_chunk(
-                problem, self._resume(problem), stream.weight
-            )
+            stream = resumed(self, getattr(self, "_stream", None), chunk)
+            stream, found = learn(self, stream, chunk, len(table))
         except NotPositiveDefiniteError as error:
-            raise explained(error, chunk, problem.kind) from None
-        self._set_parameters(mixture.weights, mixture.gaussians)
-        self.lower_bounds_, self.n_iter_, self.converged_ = [self.lower_bound_], 1, False
-        weight = stream.weight + chunk.total_weight
-        self._stream = Stream(weight, tuple(problem.floor), reserve, stream.n_fitted)._asdict()
+            raise explained(error, chunk, self._kind()) from None
+        self._stream = saved(self, stream)
+        for warning in found:
+            warnings.warn(warning, stacklevel=4)
         return self
 
     def _n_parameters(self) -> int:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastmix._data.sources import RowBlock, RowSource
+from fastmix._data.sources import RowSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.parameters import Box
 from fastmix.mixture._em import Mixture, Problem
@@ -13,27 +13,29 @@ FIRST_SHARE = 0.1  # of the noise, in a start that was found without it
 _LEAST_SHARE = 0.01  # of either side, in a start: a sample may hold none
 
 
-def _extremes(block: RowBlock) -> Array:
-    return np.array([np.fmin.reduce(block.X), np.fmax.reduce(block.X)], np.float64)
+def _extremes(X: Array) -> Array:
+    return np.array([np.fmin.reduce(X), np.fmax.reduce(X)], np.float64)
 
 
-def _around_both(a: Array, b: Array) -> Array:
-    return np.array([np.fmin(a[0], b[0]), np.fmax(a[1], b[1])])
+def around_both(a: Array, b: Array) -> Array:
+    """The columns' extremes over two sets of rows."""
+    return _extremes(np.vstack([a, b]))
 
 
-def _bounds(source: RowSource) -> Array:
-    bounds = source.reduce(_extremes, _around_both, source.n_features)
+def extremes_of(source: RowSource) -> Array:
+    """The least value of each column, and then the greatest."""
+    bounds = source.reduce(lambda block: _extremes(block.X), around_both, source.n_features)
     if not np.isfinite(bounds).all():
         source.check_finite()
     return bounds
 
 
-def box_around(problem: Problem) -> Box:
-    """The least box that holds the rows, before any rounding.
+def box_around(problem: Problem, extremes: Array) -> Box:
+    """The least box that holds rows with these extremes, before any rounding.
 
     Where all the rows are flat it is as wide as a Gaussian is, so that such columns favour neither.
     """
-    (low, high), columns, floor = _bounds(problem.source), problem.profile, problem.floor
+    (low, high), columns, floor = extremes, problem.profile, problem.floor
     flat_widths = np.sqrt(2 * math.pi * floor.under(np.zeros(len(low))))
     if problem.kind.is_isotropic and not columns.is_constant.all():
         flat_widths[:] = columns.scales[~columns.is_constant].mean()
@@ -47,7 +49,7 @@ def box_around(problem: Problem) -> Box:
 
 def widened(box: Box, source: RowSource) -> Box:
     """The box, grown to hold these rows too."""
-    grown = Box.between(_around_both(box.bounds, _bounds(source)))
+    grown = Box.between(around_both(box.bounds, extremes_of(source)))
     return grown._replace(
         log_volume=grown.log_volume + box.log_volume - Box.between(box.bounds).log_volume
     )

@@ -133,7 +133,7 @@ class GaussianMixtureSearch(DensityMixin, Estimator):
             findings.append("Every fit collapsed, so the simplest was chosen.")
         else:
             findings += self._sizes_ruled_out(np.array(spikes)) + self._at_the_edge()
-        findings += self.best_estimator_._findings(problem, run, self)
+        findings += self.best_estimator_._findings(problem, run, self).values()
         return as_warnings(self.best_estimator_._unconverged(), findings)
 
     @atomic

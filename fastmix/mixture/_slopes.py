@@ -9,7 +9,7 @@ from fastmix._engine.memory import Array
 from fastmix._gaussian.covariance import FULL, NotPositiveDefiniteError
 from fastmix._gaussian.moments import Moments
 from fastmix._kernels.gaussian.columns import MOST_ROUNDING_LOAD, Columns
-from fastmix.mixture._columns import profile_columns
+from fastmix.mixture._columns import Rounding, profile_columns
 from fastmix.mixture._diagnosis import rows_needed
 from fastmix.mixture._em import Mixture, Problem
 from fastmix.mixture._floors import Floor
@@ -21,9 +21,11 @@ _NEARLY_FLAT = 1e-4
 _TABLE_STEPS, _TABLE_TOL = 100, 1e-5
 
 
-def profile_table(source: RowSource, *, find_relations: bool) -> Columns:
+def profile_table(
+    source: RowSource, *, find_relations: bool, rounding: Rounding | None = None
+) -> Columns:
     """The columns' profile. With gaps the complete rows can mislead, so EM finds its relations."""
-    columns = profile_columns(source, find_relations=find_relations)
+    columns = profile_columns(source, find_relations=find_relations, rounding=rounding)
     if (
         not (source.has_gaps and find_relations)
         or columns.is_wide

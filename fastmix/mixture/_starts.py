@@ -135,9 +135,15 @@ def _random(problem: Problem, count: int, rng: np.random.RandomState) -> Mixture
     return problem.build(moments._replace(mass=moments.mass / moments.mass.sum()))
 
 
+def reordered(problem: Problem, start: Mixture, order: Array) -> Mixture:
+    mass, means, covariances = start.moments
+    covariances = covariances if problem.kind.is_shared else covariances[order]
+    return problem.build(Moments(mass[order], means[order], covariances))
+
+
 def matched(problem: Problem, start: Mixture, given: Given) -> Mixture:
     """The start's components in the order that suits the caller's weights and covariances."""
-    kind, (mass, means, covariances) = problem.kind, start.moments
+    kind, (mass, means, _) = problem.kind, start.moments
     # Each component's mean log density on each cluster's rows, as if their means were the same.
     fits = np.zeros((len(mass), len(mass)))
     if given.weights is not None:
@@ -148,8 +154,7 @@ def matched(problem: Problem, start: Mixture, given: Given) -> Mixture:
         fits += np.array(list(map(log_root_determinant, factors)))[:, None]
         fits -= np.einsum("aij,bij->ab", precisions, start.state.row_covariances) / 2
     order = scipy.optimize.linear_sum_assignment(np.nan_to_num(fits * mass), maximize=True)[1]
-    covariances = covariances if kind.is_shared else covariances[order]
-    return problem.build(Moments(mass[order], means[order], covariances))
+    return reordered(problem, start, order)
 
 
 def start_near(problem: Problem, means: Array, rng: np.random.RandomState) -> Mixture:

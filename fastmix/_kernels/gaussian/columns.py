@@ -19,16 +19,16 @@ MOST_ROUNDING_LOAD = 0.9  # of a table or covariance that surely is nowhere as t
 LARGEST = 1e100  # as a scale, or in scales, so that its square is finite
 FLAT_LOCALLY = 1e-6  # of a column's squared scale, left over by the others
 _FLAT = 1e-10  # the variance of a unit combination of standardised columns
-_MANY_VALUES = 30
+MANY_VALUES = 30
 _ROUNDING = float(4 * np.finfo(np.float64).eps)
 _COMPUTED = 1e-13  # the relative noise of computed values, such as an end less a start
-_OFF_GRID = 0.02  # of a step: float32 and decimal steps are not exact
+OFF_GRID = 0.02  # of a step: float32 and decimal steps are not exact
 _ON_GRID_SHARE = 0.9
 _SMALL_SPACINGS = 64  # large multiples of a step cannot be told from their neighbours
 _MOST_DIVISOR = 3  # of the smallest spacing, since no two values need be neighbours on the grid
 _FEWEST_TO_DIVIDE = 6  # spacings. With fewer, some divisor would often fit by chance
 _FEWEST_TO_OUTVOTE = 4  # values on a grid, which show that one more is a filled cell
-_FILLED_SHARE = 0.1  # of the weight outside a column's commonest value
+FILLED_SHARE = 0.1  # of the weight outside a column's commonest value
 _VALUES, _MASSES, _KEPT, _SPACINGS, N_SCRATCH_ROWS = range(5)
 
 
@@ -83,7 +83,7 @@ def _exact_step(spacings: Vector, count: int) -> float:
             n_on_grid = 0
             for t in range(n_small):
                 multiple = divisor * (spacings[t] / least)
-                n_on_grid += math.fabs(multiple - np.rint(multiple)) < _OFF_GRID
+                n_on_grid += math.fabs(multiple - np.rint(multiple)) < OFF_GRID
             if n_on_grid >= _ON_GRID_SHARE * n_small:
                 return least / divisor
     return 0.0
@@ -103,7 +103,7 @@ def _least_common_mass(scratch: Matrix, size: int, total: float) -> float:
         for t in range(middle + 1):
             lighter += masses[t]
         low, high = (
-            (low, middle) if lighter > _FILLED_SHARE * (total - heaviest) else (middle + 1, high)
+            (low, middle) if lighter > FILLED_SHARE * (total - heaviest) else (middle + 1, high)
         )
     return select(masses, size, low) * (1 - 1e-9)
 
@@ -121,7 +121,7 @@ def _grid_step(scratch: Matrix, size: int, count: int, total: float, mean_rise: 
     n_small = count if count < _SMALL_SPACINGS else _SMALL_SPACINGS
     step, least, closest = _exact_step(spacings, count), select(spacings, n_small, 0), 0
     # If three spacings are the step, leaving one value out cannot widen it.
-    if step == least and count > 2 and select(spacings, n_small, 2) < (1 + _OFF_GRID) * least:
+    if step == least and count > 2 and select(spacings, n_small, 2) < (1 + OFF_GRID) * least:
         return step
     while values[closest + 1] - values[closest] != least:
         closest += 1
@@ -135,7 +135,7 @@ def _grid_step(scratch: Matrix, size: int, count: int, total: float, mean_rise: 
         return step
     common, n_dropped = _least_common_mass(scratch, size, total), 0
     for t in range(size):
-        is_mean = math.fabs(values[t] - values[0] - mean_rise) < _OFF_GRID * least
+        is_mean = math.fabs(values[t] - values[0] - mean_rise) < OFF_GRID * least
         if masses[t] < common or (is_mean and t > 0 and t < size - 1):
             kept[t], n_dropped = math.nan, n_dropped + 1
     return _exact_step(spacings, _list_spacings(scratch, size)) if n_dropped else 0.0
@@ -177,7 +177,7 @@ def describe_columns(values: Matrix, masses: Matrix, scratch: Matrix, columns: C
                 variance += weights[t] * offset * offset
         columns.scales[j], columns.steps[j], columns.variances[j] = scale, step, variance / total
         columns.n_spacings[j], columns.is_constant[j] = count, count == 0
-        columns.has_many_values[j] = count > 0 and (step == 0 or count >= _MANY_VALUES - 1)
+        columns.has_many_values[j] = count > 0 and (step == 0 or count >= MANY_VALUES - 1)
         columns.is_dependent[j], columns.n_rounded = False, columns.n_rounded + (step > 0)
     return is_finite
 

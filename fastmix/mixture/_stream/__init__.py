@@ -1,0 +1,1 @@
+"""`partial_fit`: a bounded summary of all the rows, and the mixture that is fitted to it."""

@@ -1,0 +1,101 @@
+"""The mixture's part in summarising: it groups the summaries, and lends them a shape."""
+
+import numpy as np
+
+from fastmix._engine.blas import product
+from fastmix._engine.memory import Array
+from fastmix._gaussian.covariance import DIAGONAL, CovarianceType
+from fastmix._gaussian.evaluation import evaluate
+from fastmix._gaussian.parameters import Gaussians, log_of
+from fastmix._kernels.gaussian.floor import OWN_SHARE
+from fastmix._kernels.gaussian.pack import LOG_ROOT_TWO_PI
+from fastmix.mixture._em import Mixture
+from fastmix.mixture._floors import Floor
+from fastmix.mixture._stream.summaries import (
+    Summaries,
+    component_moments,
+    most_summaries,
+    storage_for,
+)
+
+_STRENGTH = 4  # rows for each direction, by which a host's shape counts in a summary's
+
+
+def log_roots(kind: CovarianceType, factors: Array) -> Array:
+    """Half the log determinant of each precision."""
+    return np.log(kind.diagonals(factors)).sum(axis=1)
+
+
+def _steadied(kind: CovarianceType, covariances: Array, rows: Array) -> Array:
+    """Covariances on so many rows, shrunk towards the typical diagonal at their own sizes.
+
+    A young stream's components are overfitted, and would set rows apart that belong together.
+    """
+    logs = np.log(kind.diagonals(covariances))
+    typical = np.average(logs, axis=0, weights=rows)
+    targets = np.exp(typical + (logs - typical).mean(axis=1, keepdims=True))
+    strength = 2 * covariances[0].size
+    shares = kind.shares(np.full(len(rows), strength), rows + strength)
+    return covariances + shares * (DIAGONAL.converted(targets, kind, *targets.shape) - covariances)
+
+
+class Guide:
+    """Each row and each summary has a *host*: the component that it belongs to.
+
+    Only those with the same host are joined, so that overlapping clusters are not mixed up.
+    """
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        floor: Floor,
+        weight: float,
+        n_observations: float,
+        n_jobs: int | None,
+    ) -> None:
+        own, means, _, factors, _ = self.components = mixture.gaussians
+        count, n_features = means.shape
+        self.mixture, self.n_jobs, self.kind = mixture, n_jobs, storage_for(own)
+        self.unit = weight / n_observations
+        self.room = most_summaries(own, count, n_features)
+        self.precisions = own.converted(own.square(factors), self.kind, count, n_features)
+        self.least_variances = floor.under(np.zeros(n_features))
+        rows = np.exp(mixture.log_weights) * n_observations
+        shapes = _steadied(self.kind, component_moments(self.components)[1], rows)
+        self.shapes = shapes * (count / self.room) ** (2 / n_features)  # which tile the host
+        self.strength = _STRENGTH * (2 + n_features)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _fits(self, means: Array, covariances: Array) -> Array:
+        """Each component's mean weighted log density over rows with each of these moments."""
+        fits = evaluate(
+            means, self.components, self.mixture.log_weights, self.n_jobs, by_component=True
+        ).by_component
+        precisions = self.precisions.reshape(len(self.precisions), -1)
+        fits[:, : len(precisions)] -= product(covariances.reshape(len(means), -1), precisions.T) / 2
+        return np.where(fits == fits, fits, -np.inf)
+
+    def hosts(self, summaries: Summaries) -> Array:
+        if not len(summaries.mass):
+            return np.empty(0, np.int64)
+        return self._fits(summaries.means, summaries.covariances).argmax(axis=1)
+
+    def doubts(self, summaries: Summaries) -> Array:
+        """The share of each summary's covariance that is its host's shape, for want of rows."""
+        return self.strength / (summaries.mass / self.unit + self.strength)
+
+    def gaussians(self, summaries: Summaries, hosts: Array) -> Gaussians:
+        doubts = self.doubts(summaries).reshape(self.kind.shape(len(hosts), 1))
+        covariances = summaries.covariances * (1 - doubts) + self.shapes[hosts] * doubts
+        variances = self.kind.diagonals(covariances)
+        variances += OWN_SHARE * variances + self.least_variances
+        factors = self.kind.factorise(covariances, self.n_jobs)
+        return Gaussians(self.kind, summaries.means, covariances, factors)
+
+    def misfit(self, summaries: Summaries) -> float:
+        """The log-likelihood per row that the mixture loses, where summaries do better."""
+        kind, means, covariances, factors, _ = self.gaussians(summaries, self.hosts(summaries))
+        shares = summaries.mass / summaries.mass.sum()
+        own = log_of(shares) + log_roots(kind, factors) - means.shape[1] * (LOG_ROOT_TWO_PI + 0.5)
+        gains = own - self._fits(means, covariances).max(axis=1)
+        return float((shares * np.maximum(gains, 0)).sum())
