@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import sklearn.mixture
 
 from benchmarks.environment import restart_fairly
 from benchmarks.real_fits import best_times
@@ -95,18 +94,15 @@ def quality(case: str, trials: Iterator[Trial]) -> dict[str, str]:
     }
 
 
-def peer_iteration(X: np.ndarray, count: int) -> float:
-    """The seconds of one of scikit-learn's EM iterations, without its start and its last E-step."""
-    model = sklearn.mixture.GaussianMixture(count, tol=0, max_iter=1, warm_start=True).fit(X[:5000])
-    one, three = (elapsed(partial(model.set_params(max_iter=n).fit, X)) for n in (1, 3))
-    return (three - one) / 2
-
-
 def speed(order: str) -> dict[str, str]:
     X, count = ordered(order, *make_mixture(*LARGE, random_state=0)[:2]), LARGE[2]
     one_pass = partial(streamed, X, LARGE_CHUNKS, n_components=count)
-    size = len(pickle.dumps(one_pass()))
-    ours, theirs = best_times(partial(elapsed, one_pass), partial(peer_iteration, X, count))
+    fitted = one_pass()
+    size = len(pickle.dumps(fitted))
+    peers = (fitted.to_sklearn().set_params(warm_start=True, tol=0, max_iter=n) for n in (1, 3))
+    runs = one_pass, *(partial(peer.fit, X) for peer in peers)
+    ours, short, long = best_times(*(partial(elapsed, run) for run in runs), rounds=3)
+    theirs = (long - short) / 2  # without the checks and the last E-step
     return {
         "case": order,
         "one pass, ms": f"{ours * 1e3:,.0f}",

@@ -67,7 +67,7 @@ def assert_in_family(model, tolerance=1e-7):
         assert_allclose(products, products.swapaxes(1, 2), atol=tolerance * products.max())
 
 
-@pytest.mark.parametrize("row", MCLUST.itertuples(), ids=lambda row: f"{row.table} {row.family}")
+@pytest.mark.parametrize("row", [*MCLUST.itertuples()], ids=lambda row: f"{row.table} {row.family}")
 def test_from_the_same_partition_it_reaches_mclust(row):
     rows, labels = TABLES[row.table]
     model = GaussianMixture(len(set(labels)), covariance_type=row.family, warm_start=True)
