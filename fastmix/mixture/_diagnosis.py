@@ -33,7 +33,7 @@ _MOST_NOISE = 0.95
 _USUAL_SHARE = 0.3
 
 SPIKE_REMEDY = "Model those rows apart, drop such a column, or set reg_covar to a real variance"
-FEW_ROWS, NO_ROWS = "too few rows for a covariance", "no rows"
+OUTLIERS = "outliers"
 _LISTED = 8
 
 
@@ -332,15 +332,15 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> dict[str, str]:
         collapses(problem, run.unshrunk, reads_rows=True) if run.may_have_collapsed else None
     )
 
-    def report(components: Array, fault: str, remedy: str) -> None:
+    def report(components: Array, fault: str, remedy: str, place: str = "") -> None:
         if len(components):
-            findings[fault] = f"{listing('Component', components)}: {fault}. {remedy}."
+            findings[fault] = f"{listing('Component', components)}: {fault}{place}. {remedy}."
 
     if collapsed:
         simpler = 'covariance_type="diag", ' if problem.kind.has_matrices else ""
         report(
             np.flatnonzero(collapsed.on_few_rows),
-            FEW_ROWS,
+            "too few rows for a covariance",
             f"Fit fewer parameters ({simpler}fewer features or fewer components), or regularise "
             "more with a number for reg_covar",
         )
@@ -348,11 +348,8 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> dict[str, str]:
             (collapsed.on_one_value, "collapsed on one value of"),
             (collapsed.on_a_plane, "collapsed on an exact linear relation between"),
         ]:
-            report(
-                np.flatnonzero(mask.any(axis=1)),
-                f"{fault} {listing('column', np.flatnonzero(mask.any(axis=0)), names)}",
-                SPIKE_REMEDY,
-            )
+            columns = listing("column", np.flatnonzero(mask.any(axis=0)), names)
+            report(np.flatnonzero(mask.any(axis=1)), fault, SPIKE_REMEDY, f" {columns}")
     if problem.box and (share := 1 - mixture.weights.sum()) > _MOST_NOISE:
         return {
             "mostly noise": f"The noise has {share:.0%} of the rows. Unless they are clutter, "
@@ -360,7 +357,7 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> dict[str, str]:
         }
     report(
         (mixture.state.mass < problem.rule.starved_mass).nonzero()[0],
-        NO_ROWS,
+        "no rows",
         "Lower n_components: X may have fewer clusters or distinct rows",
     )
     if run.may_have_findings and not problem.box and (outliers := find_outliers(problem, mixture)):
@@ -371,7 +368,7 @@ def degeneracies(problem: Problem, run: Run, names: Any) -> dict[str, str]:
             rows = f"{len(numbers) + n_unlisted} of the rows"
         columns = listing("column", np.unique([each.column for each in outliers]), names)
         hosts = listing("component", np.unique([each.component for each in outliers]))
-        findings[f"outliers in {columns}"] = (
+        findings[OUTLIERS] = (
             f"Outliers in {columns}: with {rows}, the variance of {hosts} is several times what "
             "it is without. Check them for errors or fill values."
         )

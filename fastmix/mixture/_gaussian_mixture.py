@@ -15,6 +15,7 @@ from fastmix._data.checks import FLOAT64, as_parameter, is_auto
 from fastmix._data.dense import in_memory
 from fastmix._data.estimator import atomic
 from fastmix._data.tables import in_memory_together
+from fastmix._data.weights import checked_row_weights
 from fastmix._engine.memory import Array, read_only
 from fastmix._gaussian.covariance import NotPositiveDefiniteError
 from fastmix._gaussian.parameters import Box, as_means, as_mixing_weights, from_covariances
@@ -247,7 +248,8 @@ class GaussianMixture(EMEstimator):
         """Learn from one more chunk of rows, in constant memory.
 
         The chunks may have any sizes and any order, and early rows count as much as late ones.
-        This also goes on from `fit`, or from assigned attributes.
+        This also goes on from `fit`, or from assigned attributes. A chunk without rows, or without
+        weight, changes nothing.
 
         Parameters
         ----------
@@ -256,9 +258,14 @@ class GaussianMixture(EMEstimator):
         sample_weight : array-like of shape (n_samples,), optional
         """
         self._check_parameters()
-        is_first = not hasattr(self, "means_")
+        is_first, before = not hasattr(self, "means_"), dict(vars(self))
         X, sample_weight = in_memory_together(X, sample_weight)
+        if getattr(X, "shape", ())[:1] == (0,):
+            return self
         table = self._read_table(X, reset=is_first)
+        if sample_weight is not None and not checked_row_weights(sample_weight, len(table)).any():
+            self.__dict__ = before
+            return self
         chunk = in_memory(mixture_source(table, sample_weight, self.missing, self.n_jobs))
         chunk = chunk.replace(X=read_only(chunk.X, FLOAT64), dtype=FLOAT64)
         chunk.check_finite()

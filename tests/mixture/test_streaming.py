@@ -151,6 +151,59 @@ def test_sound_rows_get_no_warning(order, n_chunks):
     assert messages_from(unfitted(), order(X, LABELS), n_chunks) == []
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_first_rows_of_a_cluster_are_not_called_outliers(seed):
+    rng = np.random.default_rng(seed)
+    rows = blobs(5 * rng.normal(size=(3, 3)), 1000, seed)[0]
+    assert messages_from(unfitted(3), rows[rows[:, 0].argsort()], 300) == []
+
+
+@pytest.mark.parametrize("row", [3, 300, 599])
+def test_a_huge_cell_is_named_in_chunks_of_one_row(row):
+    rows = X[:600].copy()
+    rows[row, 1] = 1e30
+    (message,) = messages_from(unfitted(1), rows, 600)
+    assert f"Outliers in column 1: with row {row}," in message
+
+
+def test_heavy_tails_are_not_warned_of_again_and_again(rng):
+    assert len(messages_from(unfitted(4), rng.lognormal(0, 1.5, (10_000, 3)), 100)) <= 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("n_chunks", [30, 300])
+@pytest.mark.parametrize("gaps", ["at first", "nine in ten"])
+def test_gaps_that_an_early_model_filled_leave_no_trace(gaps, n_chunks, seed):
+    rng = np.random.default_rng(seed)
+    complete = rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 3000)
+    rows = complete.copy()
+    rows[1:][np.arange(2999) < 1500 if gaps == "at first" else rng.random(2999) < 0.9, 1] = np.nan
+    model, batch = (unfitted(1, missing="marginalize") for _ in range(2))
+    assert streamed(model, rows, n_chunks).score(complete) > batch.fit(rows).score(complete) - 0.01
+
+
+def test_tiny_chunks_with_many_gaps_score_like_the_batch_fit(kind):
+    complete = blobs([[0, 0, 0], [5, 3, -4], [-3, 6, 2]], 500)[0]
+    rows = np.vstack([complete[:1], with_gaps(complete[1:], 0.3)])
+    model, batch = (unfitted(3, kind, missing="marginalize") for _ in range(2))
+    assert streamed(model, rows, 300).score(complete) > batch.fit(rows).score(complete) - 0.03
+
+
+@pytest.mark.parametrize("n_before", [0, 500])
+def test_a_chunk_without_rows_or_weight_changes_nothing(n_before):
+    model = unfitted().partial_fit(X[:n_before])
+    before = dict(vars(model))
+    assert_equal(
+        vars(model.partial_fit(X[:0]).partial_fit(X[:9], sample_weight=np.zeros(9))), before
+    )
+
+
+def test_another_storage_cannot_go_on_from_a_stream():
+    model = unfitted(2, "diag").partial_fit(X).set_params(covariance_type="tied")
+    with pytest.raises(ValueError, match="covariance_type='tied' cannot go on"):
+        model.partial_fit(X)
+
+
 def test_a_young_stream_does_not_complain_of_few_rows():
     model = unfitted(3)
     assert messages_from(model, X[:20], 20) == []

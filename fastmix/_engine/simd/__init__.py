@@ -6,11 +6,14 @@ from fastmix._engine.simd.across import (
     add_outer,
     add_squares,
     add_totals,
+    column_totals,
     count_bits,
     first_bits,
     lane_bits,
     lane_numbers,
     lowest_bit,
+    row_minima,
+    row_totals,
     shift_in,
     smallest,
     total,
@@ -39,11 +42,13 @@ from fastmix._engine.simd.memory import (
     lanes,
     line_length,
     load,
+    load_listed,
     load_narrow_rows,
     load_transposed,
     prefetch,
     spread,
     store,
+    store_listed,
 )
 
 # Blocks exist only in compiled code, so this name serves annotations alone.

@@ -1,6 +1,7 @@
 """Operations across the rows or lanes of a block: products, sums and masks."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -72,8 +73,8 @@ def triangular_product(array: Any, index: Any, x: Any) -> Any:
     return x, emit
 
 
-def _row_totals(code: Emitter, rows: list[Any]) -> Any:
-    """One vector that starts with the sum of each row. Rows share their shuffles."""
+def _reduce_rows(code: Emitter, rows: list[Any], operation: Callable[..., Any] = add) -> Any:
+    """One vector that starts with the reduction of each row. Rows share their shuffles."""
     segment = rows[0].type.count
     while segment > 1:
         count, half = rows[0].type.count, segment // 2
@@ -84,7 +85,7 @@ def _row_totals(code: Emitter, rows: list[Any]) -> Any:
             pairs = [(rows[0], rows[0])]
         low = [lane for lane in range(count) if lane % segment < half]
         high = [lane + half for lane in low]
-        rows = [add(code, code.shuffle(low, *p), code.shuffle(high, *p)) for p in pairs]
+        rows = [operation(code, code.shuffle(low, *p), code.shuffle(high, *p)) for p in pairs]
         segment = half
     return code.join(rows + rows[-1:] * ((1 << (len(rows) - 1).bit_length()) - len(rows)))
 
@@ -96,7 +97,7 @@ def add_totals(array: Any, index: Any, sums: Any, n_columns: Any) -> Any:
 
     def emit(code: Emitter, values: Any, position: Any, block: Any, _: Any) -> None:
         place = Place.at(code, array, values, index, position)
-        totals = _row_totals(code, rows_of(code, block))
+        totals = _reduce_rows(code, rows_of(code, block))
         for row in range(sums.rows // width):
             piece = code.shuffle(range(row * width, (row + 1) * width), totals)
             piece = convert(code, piece, place.element)
@@ -110,9 +111,13 @@ def total(x: Any) -> Any:
     """The sum of a one-row block, by halving: the order depends only on the lane count."""
 
     def emit(code: Emitter, block: Any) -> Any:
-        return code.builder.extract_element(_row_totals(code, rows_of(code, block)), _LANE_ZERO)
+        return code.builder.extract_element(_reduce_rows(code, rows_of(code, block)), _LANE_ZERO)
 
     return x.dtype, emit
+
+
+def _least(code: Emitter, x: Any, y: Any) -> Any:
+    return pick(code, "<", x, y)
 
 
 @primitive
@@ -120,13 +125,41 @@ def smallest(x: Any) -> Any:
     """The least value in a one-row block that holds no NaN."""
 
     def emit(code: Emitter, block: Any) -> Any:
-        (vector,) = rows_of(code, block)
-        while (count := vector.type.count) > 1:
-            halves = (code.shuffle(range(low, low + count // 2), vector) for low in (0, count // 2))
-            vector = pick(code, "<", *halves)
-        return code.builder.extract_element(vector, _LANE_ZERO)
+        least = _reduce_rows(code, rows_of(code, block), _least)
+        return code.builder.extract_element(least, _LANE_ZERO)
 
     return x.dtype, emit
+
+
+def _by_row(x: Any, operation: Callable[..., Any]) -> Any:
+    def emit(code: Emitter, block: Any) -> Any:
+        reduced = _reduce_rows(code, rows_of(code, block), operation)
+        return from_rows(code, [code.shuffle(range(x.rows), reduced)])
+
+    return BlockType(x.dtype, 1, x.rows), emit
+
+
+@primitive
+def row_totals(x: Any) -> Any:
+    """One row, with the sum of each of the block's rows in a lane."""
+    return _by_row(x, add)
+
+
+@primitive
+def row_minima(x: Any) -> Any:
+    """The same for each row's least value. The block holds no NaN."""
+    return _by_row(x, _least)
+
+
+@primitive
+def column_totals(x: Any) -> Any:
+    """The sum of a block's rows."""
+
+    def emit(code: Emitter, block: Any) -> Any:
+        rows = rows_of(code, block)
+        return from_rows(code, [functools.reduce(functools.partial(add, code), rows)])
+
+    return BlockType(x.dtype, 1, x.lanes), emit
 
 
 @primitive

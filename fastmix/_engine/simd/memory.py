@@ -5,6 +5,7 @@ one before. Row and lane counts are compile-time constants. Bounds are checked o
 NUMBA_BOUNDSCHECK=1.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -172,6 +173,42 @@ def store(array: Any, index: Any, block: Any) -> Any:
     return types.none, emit
 
 
+def _listed_places(
+    code: Emitter, matrix: Any, rows: Any, arguments: Sequence[Any], count: int
+) -> Iterator[Place]:
+    """`matrix[rows[first + i], column]` for each i below `count`. The first two are types."""
+    values, row_numbers, first, column = arguments[:4]
+    listed = Place(code, rows, row_numbers, [first])
+    for i in range(count):
+        row = convert(code, listed.read(0, i, 1), column.type)
+        row = code.builder.extract_element(row, ir.IntType(32)(0))
+        yield Place(code, matrix, values, [row, column])
+
+
+@primitive
+def load_listed(matrix: Any, rows: Any, first: Any, column: Any, n_rows: Any, n_lanes: Any) -> Any:
+    """`block[i, lane] = matrix[rows[first + i], column + lane]`."""
+    block = BlockType(matrix.dtype, n_rows.literal_value, n_lanes.literal_value)
+
+    def emit(code: Emitter, *arguments: Any) -> Any:
+        places = _listed_places(code, matrix, rows, arguments, block.rows)
+        return from_rows(code, [place.read(0, 0, block.lanes) for place in places])
+
+    return block, emit
+
+
+@primitive
+def store_listed(matrix: Any, rows: Any, first: Any, column: Any, block: Any) -> Any:
+    """The reverse of `load_listed`."""
+
+    def emit(code: Emitter, *arguments: Any) -> None:
+        places = _listed_places(code, matrix, rows, arguments, block.rows)
+        for place, vector in zip(places, rows_of(code, arguments[4]), strict=True):
+            place.write(0, vector)
+
+    return types.none, emit
+
+
 @primitive
 def load_transposed(
     matrix: Any, rows: Any, first: Any, column: Any, n_rows: Any, n_lanes: Any
@@ -179,14 +216,9 @@ def load_transposed(
     """`block[i, lane] = matrix[rows[first + lane], column + i]`. Both counts are powers of two."""
     block = BlockType(matrix.dtype, n_rows.literal_value, n_lanes.literal_value)
 
-    def emit(code: Emitter, values: Any, row_numbers: Any, start: Any, left: Any, *_: Any) -> Any:
-        listed = Place(code, rows, row_numbers, [start])
-        pieces = []
-        for lane in range(block.lanes):
-            row = convert(code, listed.read(0, lane, 1), left.type)
-            row = code.builder.extract_element(row, ir.IntType(32)(0))
-            pieces.append(Place(code, matrix, values, [row, left]).read(0, 0, block.rows))
-        return from_rows(code, transposed(code, pieces))
+    def emit(code: Emitter, *arguments: Any) -> Any:
+        places = _listed_places(code, matrix, rows, arguments, block.lanes)
+        return from_rows(code, transposed(code, [each.read(0, 0, block.rows) for each in places]))
 
     return block, emit
 

@@ -13,7 +13,7 @@ from fastmix._kernels.gaussian.density import log_densities
 from fastmix._kernels.gaussian.expanded import expand
 from fastmix._kernels.gaussian.noise import append_noise, leave_noise_out, score_noise
 from fastmix._kernels.gaussian.responsibility import (
-    certain_densities,
+    assign_wholly,
     load_weights,
     most_likely,
     normalise,
@@ -46,7 +46,7 @@ class Output(NamedTuple):
 
 
 @stage
-def _start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: int) -> int:
+def start_tile(data: Input, start: int, n_rows: int, work: Workspace, worker: int) -> int:
     tile, rows = work.tile[worker], work.rows[worker]
     span = whole_strips(n_rows, tile)
     list_rows(start, n_rows, span, rows)
@@ -89,13 +89,13 @@ def expect_and_sum(
     resp, score, noise_mass = work.resp[worker], 0.0, 0.0
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
-        span = _start_tile(data, start, n_rows, work, worker)
+        span = start_tile(data, start, n_rows, work, worker)
         if labels[0] >= 0:
-            certain_densities(labels, work.rows[worker], n_components, span, resp)
+            assign_wholly(labels, work.rows[worker], span, work.per_row[worker], resp)
         else:
             _densities(data, model, work, worker, span)
-        n_pooled = 0 if len(data.weights) else n_rows
-        score += normalise(resp, n_components, span, cutoff, work.per_row[worker], n_pooled)
+            n_pooled = 0 if len(data.weights) else n_rows
+            score += normalise(resp, n_components, span, cutoff, work.per_row[worker], n_pooled)
         if len(data.noise):
             noise_mass += leave_noise_out(work, worker, n_components - 1, span)
         add_moments(sums, part.number, work, worker, n_features, span)
@@ -115,7 +115,7 @@ def sum_given(
     width = lanes(resp, STRIP)
     faults = fill(resp, 0.0, 1, width)
     for start in range(part.start, part.stop, work.tile_rows):
-        span = _start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
+        span = start_tile(data, start, min(work.tile_rows, part.stop - start), work, worker)
         load_tile(given, work.rows[worker], span, zeros, 1.0, resp)
         for t in range(0, span, width):
             weights, row_mass = load(per_row, (WEIGHT, t), 1, width), fill(resp, 0.0, 1, width)
@@ -145,7 +145,7 @@ def evaluate(
     resp, per_row, labels = work.resp[worker], work.per_row[worker], work.rows[worker]
     for start in range(part.start, part.stop, work.tile_rows):
         n_rows = min(work.tile_rows, part.stop - start)
-        span = _start_tile(data, start, n_rows, work, worker)
+        span = start_tile(data, start, n_rows, work, worker)
         _densities(data, model, work, worker, span)
         if len(out.labels) or not len(out.scores):
             alarm += most_likely(resp, n_components, span, labels)

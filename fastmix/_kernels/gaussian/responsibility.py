@@ -26,13 +26,14 @@ def load_weights(weights: Array, start: int, n_rows: int, span: int, per_row: Ar
 
 
 @inline
-def certain_densities(labels: Array, rows: Array, n_components: int, span: int, out: Array) -> None:
-    width = lanes(out, STRIP)
-    for c in range(n_components):
+def assign_wholly(labels: Array, rows: Array, span: int, per_row: Array, resp: Array) -> None:
+    """Give each row's weight to its labelled component."""
+    width = lanes(resp, STRIP)
+    for c in range(len(resp)):
         for t in range(0, span, width):
-            store(out, (c, t), fill(out, -np.inf, 1, width))
+            store(resp, (c, t), fill(resp, 0.0, 1, width))
     for t in range(span):
-        out[labels[rows[t]], t] = 0
+        resp[labels[rows[t]], t] = per_row[WEIGHT, t]
 
 
 @stage

@@ -19,6 +19,7 @@ from fastmix._kernels.gaussian.pack import LOG_ROOT_TWO_PI
 from fastmix.mixture._stream.filling import completed
 from fastmix.mixture._stream.guide import Guide, log_roots
 from fastmix.mixture._stream.merging import within_room
+from fastmix.mixture._stream.proxies import proxy_rows, rows_wanted
 from fastmix.mixture._stream.summaries import Summaries, empty_at, merged
 
 _FAR_CHANCE = 1e-4  # that a row of a Gaussian is far from it
@@ -39,23 +40,24 @@ class Arrival(NamedTuple):
     """A chunk on its way into the summaries."""
 
     rows: ArraySource  # complete
-    hosts: Array
+    gaps: Array  # the cells that were drawn
+    strata: Array
     placement: Placement
     surplus: Array  # for each summary: see `_surplus`
 
 
-def _place(guide: Guide, summaries: Summaries, owners: Array, X: Array, hosts: Array) -> Placement:
-    """Place each row among the summaries whose `owners` are its host."""
+def _place(guide: Guide, summaries: Summaries, owners: Array, X: Array, strata: Array) -> Placement:
+    """Place each row among the summaries of its stratum. `owners` are the summaries' strata."""
     labels, densities = np.zeros(len(X), np.int64), np.full(len(X), -np.inf)
     if not len(owners):
         return Placement(labels, densities, -densities)
     kind, means, covariances, factors, _ = guide.gaussians(summaries, owners)
-    for host in np.flatnonzero(np.bincount(hosts)):
-        if len(own := np.flatnonzero(owners == host)):
-            rows = np.flatnonzero(hosts == host)
+    for stratum in np.flatnonzero(np.bincount(owners)):
+        if len(rows := (strata == stratum).nonzero()[0]):
+            (own,) = (owners == stratum).nonzero()
             rivals = Gaussians(kind, means[own], covariances[own], factors[own])
             found = evaluate(
-                X[rows], rivals, np.zeros(len(own)), guide.n_jobs, scores=True, labels=True
+                X.take(rows, 0), rivals, np.zeros(len(own)), guide.n_jobs, scores=True, labels=True
             )
             labels[rows], densities[rows] = own[found.labels], found.scores
     # A covariance from few rows overstates the distances of new ones.
@@ -65,7 +67,7 @@ def _place(guide: Guide, summaries: Summaries, owners: Array, X: Array, hosts: A
 
 
 def _surplus(summaries: Summaries, owners: Array, rows: ArraySource, labels: Array) -> Array:
-    """Each crowded summary's mass beyond its share of its host's, since the last refit."""
+    """Each crowded summary's mass beyond its share of its stratum's, since the last refit."""
     old, unit = np.maximum(summaries.mass - summaries.recent_mass, 0), rows.weight_unit
     recent = summaries.recent_mass + np.bincount(labels, rows.own_weights(), len(old))
     growth = ratio(np.bincount(owners, recent), np.bincount(owners, old))
@@ -78,10 +80,11 @@ def arrival(
     guide: Guide, summaries: Summaries, chunk: ArraySource, rng: np.random.Generator
 ) -> Arrival:
     """Draw a host for each row and values for its gaps, and place it."""
-    (rows, hosts), owners = completed(chunk, guide.mixture, rng), guide.hosts(summaries)
-    placement = _place(guide, summaries, owners, rows.X, hosts)
+    (rows, hosts), owners = completed(chunk, guide.mixture, rng), guide.strata(summaries)
+    strata = guide.strata_of(hosts, gaps := np.isnan(chunk.X))
+    placement = _place(guide, summaries, owners, rows.X, strata)
     surplus = _surplus(summaries, owners, rows, placement.labels) if len(owners) else np.empty(0)
-    return Arrival(rows, hosts, placement, surplus)
+    return Arrival(rows, gaps, strata, placement, surplus)
 
 
 def _spread_over(candidates: Array, count: int) -> Array:
@@ -95,9 +98,9 @@ def _with_seeds(
     guide: Guide, summaries: Summaries, new: Arrival, seeds: Array
 ) -> tuple[Summaries, Arrival]:
     """New summaries at these rows, which take the rows that they explain better."""
-    rows, hosts, placement, _ = new
+    rows, _, strata, placement, _ = new
     born = empty_at(guide.kind, rows.X[seeds], rows.whole().numbers_at(seeds))
-    rival = _place(guide, born, hosts[seeds], rows.X, hosts)
+    rival = _place(guide, born, strata[seeds], rows.X, strata)
     rival = rival._replace(labels=rival.labels + len(summaries.mass))
     is_taken = rival.densities > placement.densities
     is_taken[seeds] = True
@@ -117,14 +120,16 @@ def _crowded_seeds(guide: Guide, summaries: Summaries, new: Arrival) -> Array:
 
 
 def _far_seeds(guide: Guide, new: Arrival) -> Array:
-    """Rows that are far from their summaries, with the farthest of each host."""
+    """Rows that are far from their summaries, with the farthest of each stratum."""
     far = np.flatnonzero((excesses := new.placement.excesses) > 0)
     far = far[(-excesses[far]).argsort(kind="stable")]
-    farthest = far[np.unique(new.hosts[far], return_index=True)[1]]
+    farthest = far[np.unique(new.strata[far], return_index=True)[1]]
     return np.union1d(farthest, _spread_over(far, guide.room // 4))
 
 
-def _with_rows(guide: Guide, summaries: Summaries, rows: ArraySource, labels: Array) -> Summaries:
+def _with_rows(
+    guide: Guide, summaries: Summaries, rows: ArraySource, gaps: Array, labels: Array
+) -> Summaries:
     kind, means = guide.kind, summaries.means
 
     def with_old_rows(moments: Moments, _: float) -> Gaussians:  # by which accuracy is judged
@@ -138,7 +143,26 @@ def _with_rows(guide: Guide, summaries: Summaries, rows: ArraySource, labels: Ar
     )
     found = estimate(rows, kind, summariser, plan, means, with_old_rows, plans_ahead=False).moments
     mass = found.mass * rows.weight_unit
-    return merged(summaries, Summaries(mass, *found[1:], mass, summaries.first_rows))
+    is_unknown = np.ones(means.shape, bool)
+    if gaps.any():
+        places, columns = (~gaps).nonzero()
+        is_unknown[labels[places], columns] = False
+    else:
+        is_unknown[np.bincount(labels, minlength=len(means)) > 0] = False
+    added = Summaries(mass, found.means, found.covariances, mass, summaries.first_rows, is_unknown)
+    return merged(summaries, added)
+
+
+def redrawn(guide: Guide, summaries: Summaries, rng: np.random.Generator) -> Summaries:
+    """The summaries with their gaps drawn again, from the guide's mixture."""
+    if not (is_gappy := summaries.gaps.any(axis=1)).any():
+        return summaries
+    old = summaries.at(is_gappy)
+    n_wanted = rows_wanted(guide.kind, *guide.components.means.shape)
+    X, weights, owners = proxy_rows(old, old.mass.sum() / guide.unit, n_wanted, rng)
+    rows = completed(ArraySource(X, weights, guide.n_jobs, allow_nan=True), guide.mixture, rng)[0]
+    empty = empty_at(guide.kind, old.means, old.first_rows)
+    return summaries.at(~is_gappy).joined(_with_rows(guide, empty, rows, np.isnan(X), owners))
 
 
 def absorb(guide: Guide, summaries: Summaries, new: Arrival) -> Summaries:
@@ -149,5 +173,5 @@ def absorb(guide: Guide, summaries: Summaries, new: Arrival) -> Summaries:
         if not (new.placement.excesses > 0).any():
             break
         summaries, new = _with_seeds(guide, summaries, new, _far_seeds(guide, new))
-    summaries = _with_rows(guide, summaries, new.rows, new.placement.labels)
+    summaries = _with_rows(guide, summaries, new.rows, new.gaps, new.placement.labels)
     return within_room(guide, summaries.at(summaries.mass > 0))

@@ -10,7 +10,7 @@ from fastmix._gaussian.parameters import Gaussians, log_of
 from fastmix._kernels.gaussian.floor import OWN_SHARE
 from fastmix._kernels.gaussian.pack import LOG_ROOT_TWO_PI
 from fastmix.mixture._em import Mixture
-from fastmix.mixture._floors import Floor
+from fastmix.mixture._stream.state import Stream
 from fastmix.mixture._stream.summaries import (
     Summaries,
     component_moments,
@@ -19,6 +19,7 @@ from fastmix.mixture._stream.summaries import (
 )
 
 _STRENGTH = 4  # rows for each direction, by which a host's shape counts in a summary's
+_MOST_OPEN, _FEW_GAPS = 4, 0.01  # columns, and the share of the rows that they must lack
 
 
 def log_roots(kind: CovarianceType, factors: Array) -> Array:
@@ -39,27 +40,30 @@ def _steadied(kind: CovarianceType, covariances: Array, rows: Array) -> Array:
     return covariances + shares * (DIAGONAL.converted(targets, kind, *targets.shape) - covariances)
 
 
+def _open_columns(stream: Stream, kind: CovarianceType, shape: tuple[int, ...]) -> Array:
+    """The columns with the most gaps, as many as leave room for each host with each pattern."""
+    room = most_summaries(kind, shape[0], shape[1], 2**_MOST_OPEN)
+    count = min(_MOST_OPEN, max(room // (2 * (shape[0] + 1)), 1).bit_length() - 1)
+    columns = (-stream.gap_weights).argsort(kind="stable")[:count]
+    return columns[stream.gap_weights[columns] > _FEW_GAPS * stream.weight]
+
+
 class Guide:
     """Each row and each summary has a *host*: the component that it belongs to.
 
-    Only those with the same host are joined, so that overlapping clusters are not mixed up.
+    Its *stratum* is its host and its pattern of gaps in the gappiest columns. Only those in one
+    stratum are joined, so that overlapping clusters are not mixed up, nor draws with known values.
     """
 
-    def __init__(
-        self,
-        mixture: Mixture,
-        floor: Floor,
-        weight: float,
-        n_observations: float,
-        n_jobs: int | None,
-    ) -> None:
+    def __init__(self, stream: Stream, mixture: Mixture, n_jobs: int | None) -> None:
         own, means, _, factors, _ = self.components = mixture.gaussians
-        count, n_features = means.shape
+        (count, n_features), n_observations = means.shape, stream.n_observations
         self.mixture, self.n_jobs, self.kind = mixture, n_jobs, storage_for(own)
-        self.unit = weight / n_observations
-        self.room = most_summaries(own, count, n_features)
+        self.unit = stream.weight / n_observations
+        self.open_columns = _open_columns(stream, own, means.shape)
+        self.room = most_summaries(own, count, n_features, 2 ** len(self.open_columns))
         self.precisions = own.converted(own.square(factors), self.kind, count, n_features)
-        self.least_variances = floor.under(np.zeros(n_features))
+        self.least_variances = stream.floor.under(np.zeros(n_features))
         rows = np.exp(mixture.log_weights) * n_observations
         shapes = _steadied(self.kind, component_moments(self.components)[1], rows)
         self.shapes = shapes * (count / self.room) ** (2 / n_features)  # which tile the host
@@ -75,16 +79,22 @@ class Guide:
         fits[:, : len(precisions)] -= product(covariances.reshape(len(means), -1), precisions.T) / 2
         return np.where(fits == fits, fits, -np.inf)
 
-    def hosts(self, summaries: Summaries) -> Array:
+    def strata_of(self, hosts: Array, gaps: Array) -> Array:
+        patterns = gaps[:, self.open_columns] @ (1 << np.arange(len(self.open_columns)))
+        return hosts + len(self.shapes) * patterns
+
+    def strata(self, summaries: Summaries) -> Array:
         if not len(summaries.mass):
             return np.empty(0, np.int64)
-        return self._fits(summaries.means, summaries.covariances).argmax(axis=1)
+        hosts = self._fits(summaries.means, summaries.covariances).argmax(axis=1)
+        return self.strata_of(hosts, summaries.gaps)
 
     def doubts(self, summaries: Summaries) -> Array:
         """The share of each summary's covariance that is its host's shape, for want of rows."""
         return self.strength / (summaries.mass / self.unit + self.strength)
 
-    def gaussians(self, summaries: Summaries, hosts: Array) -> Gaussians:
+    def gaussians(self, summaries: Summaries, strata: Array) -> Gaussians:
+        hosts = strata % len(self.shapes)
         doubts = self.doubts(summaries).reshape(self.kind.shape(len(hosts), 1))
         covariances = summaries.covariances * (1 - doubts) + self.shapes[hosts] * doubts
         variances = self.kind.diagonals(covariances)
@@ -94,7 +104,7 @@ class Guide:
 
     def misfit(self, summaries: Summaries) -> float:
         """The log-likelihood per row that the mixture loses, where summaries do better."""
-        kind, means, covariances, factors, _ = self.gaussians(summaries, self.hosts(summaries))
+        kind, means, covariances, factors, _ = self.gaussians(summaries, self.strata(summaries))
         shares = summaries.mass / summaries.mass.sum()
         own = log_of(shares) + log_roots(kind, factors) - means.shape[1] * (LOG_ROOT_TWO_PI + 0.5)
         gains = own - self._fits(means, covariances).max(axis=1)

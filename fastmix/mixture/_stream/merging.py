@@ -15,13 +15,13 @@ _TEMPER = 1 / 3  # the power of its rows by which a summary counts in a merge
 _SLACK = 8  # merging frees one place in this many
 
 
-def _rivals(guide: Guide, gaussians: Gaussians, hosts: Array) -> Array:
-    """Pairs of summaries that share a host and lie near each other, as two rows."""
+def _rivals(guide: Guide, gaussians: Gaussians, strata: Array) -> Array:
+    """Pairs of summaries that share a stratum and lie near each other, as two rows."""
     count = len(gaussians.means)
     densities = evaluate(
         gaussians.means, gaussians, np.zeros(count), guide.n_jobs, by_component=True
     ).by_component
-    densities[hosts != hosts[:, None]] = -np.inf
+    densities[strata != strata[:, None]] = -np.inf
     np.fill_diagonal(densities, -np.inf)
     n_rivals = min(_RIVALS, count - 1)
     nearest = (-densities).argpartition(n_rivals - 1, axis=1)[:, :n_rivals]
@@ -58,9 +58,9 @@ def _disjoint(pairs: Array) -> Array:
 def within_room(guide: Guide, summaries: Summaries) -> Summaries:
     """The summaries, with the cheapest pairs merged if there are too many."""
     while len(summaries.mass) > guide.room:
-        hosts = guide.hosts(summaries)
-        gaussians, count = guide.gaussians(summaries, hosts), len(hosts)
-        pairs = _rivals(guide, gaussians, hosts)
+        strata = guide.strata(summaries)
+        gaussians, count = guide.gaussians(summaries, strata), len(strata)
+        pairs = _rivals(guide, gaussians, strata)
         order = _merge_costs(guide, summaries, gaussians, pairs).argsort(kind="stable")
         n_wanted = min(count - guide.room + guide.room // _SLACK, count // 3)
         pairs = _disjoint(pairs[:, order[: 2 * n_wanted]])[:, :n_wanted]

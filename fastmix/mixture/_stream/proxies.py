@@ -64,7 +64,7 @@ def _row_counts(mass: Array, ranks: Array, n_observations: float, n_wanted: int)
 def proxy_rows(
     summaries: Summaries, n_observations: float, n_wanted: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
-    """The rows, their weights, and for each the summary that it stands for."""
+    """The rows with their gaps, their weights, and for each the summary that it stands for."""
     (ranks, roots), has_matrices = _roots(summaries), summaries.kind.has_matrices
     counts = _row_counts(summaries.mass, ranks, n_observations, n_wanted)
     n_features = summaries.means.shape[1]
@@ -76,4 +76,5 @@ def proxy_rows(
         rows = _standard_rows((len(own), count, width), has_matrices, rng)
         offsets = product(rows, own[:, :width]) if has_matrices else rows * own[:, None]
         X[sizes == count] += offsets.reshape(-1, n_features)
+    X[summaries.gaps[owners]] = np.nan
     return X, (summaries.mass / counts)[owners], owners

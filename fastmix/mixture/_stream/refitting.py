@@ -31,7 +31,7 @@ def rows_for_refit(
     if len(X) < count:
         X, weights, numbers = (part.repeat(count, axis=0) for part in (X, weights / count, numbers))
     is_plain = (weights == 1).all()
-    rows = ArraySource(X, None if is_plain else weights, chunk.n_jobs, allow_nan=chunk.has_gaps)
+    rows = ArraySource(X, None if is_plain else weights, chunk.n_jobs, allow_nan=True)
     n_observations = max(stream.n_rows + chunk.n_rows, rows.total_weight)
     return rows.replace(row_numbers=rows._with_weight(numbers), n_observations=n_observations)
 

@@ -23,7 +23,7 @@ def _mixture_of(model: EMEstimator) -> Mixture:
 
 def saved(model: EMEstimator, stream: Stream) -> dict[str, Any]:
     """What the model keeps of its stream."""
-    return stream._replace(checksum=checksum(model)).as_plain()
+    return stream._replace(storage=model._kind().storage.name, checksum=checksum(model)).as_plain()
 
 
 def resumed(model: EMEstimator, kept: dict[str, Any] | None, chunk: ArraySource) -> Stream:
@@ -33,6 +33,11 @@ def resumed(model: EMEstimator, kept: dict[str, Any] | None, chunk: ArraySource)
         if "summaries" not in kept:
             past = Past(**kept)
         elif (stream := Stream.from_plain(kept)).checksum == checksum(model):
+            if stream.storage != model._kind().storage.name:
+                raise ValueError(
+                    f"covariance_type={model.covariance_type!r} cannot go on from a stream whose "
+                    f"covariances are stored as {stream.storage!r}. Start with a new estimator."
+                )
             return stream
         else:
             past = Past(stream.weight, stream.n_rows, stream.floor, stream.grids.steps)

@@ -45,9 +45,12 @@ class Stream(NamedTuple):
     summaries: Summaries
     grids: Grids
     extremes: Array | None  # of the columns, if there is noise
+    gap_weights: Array  # for each column, of the rows that lack it
     seed: int
     misfit: float | None = None  # of the mixture, at the last refit: see `Guide.misfit`
     warned: tuple[str, ...] = ()
+    suspected: tuple[tuple[str, int], ...] = ()  # faults, each with the row count when it is due
+    storage: str = ""  # the covariance type that has the parameters' shapes
     checksum: int = 0  # of the parameters, which shows if the caller has assigned others
 
     @property
@@ -69,13 +72,15 @@ class Stream(NamedTuple):
 
 def checksum(model: MixtureModel) -> int:
     """Of the attributes that decide a model's densities."""
-    arrays = model.weights_, model.means_, model.precisions_cholesky_, model._kind().has_matrices
+    arrays = model.weights_, model.means_, model.precisions_cholesky_
     return zlib.crc32(b"".join(np.asarray(each, "<f8").tobytes() for each in arrays))
 
 
 def new_stream(kind: CovarianceType, n_features: int, seed: int) -> Stream:
     none = empty_at(storage_for(kind), np.empty((0, n_features)), np.empty(0, np.int64))
-    return Stream(0.0, 0, 0, Floor(), none, Grids.unknown(n_features), None, seed)
+    return Stream(
+        0.0, 0, 0, Floor(), none, Grids.unknown(n_features), None, np.zeros(n_features), seed
+    )
 
 
 def _components(mixture: Mixture, floor: Floor, weight: float) -> Summaries:
@@ -85,7 +90,8 @@ def _components(mixture: Mixture, floor: Floor, weight: float) -> Summaries:
         own._replace(covariances=floor.remove(own.kind, own.covariances))
     )
     mass = shares * (weight / shares.sum())
-    return Summaries(mass, means, covariances, 0 * mass, np.full(len(mass), NO_ROW)).at(mass > 0)
+    first_rows, gaps = np.full(len(mass), NO_ROW), np.zeros(means.shape, bool)
+    return Summaries(mass, means, covariances, 0 * mass, first_rows, gaps).at(mass > 0)
 
 
 def stream_from(mixture: Mixture, past: Past, floor: Floor, seed: int) -> Stream:
@@ -102,5 +108,6 @@ def stream_from(mixture: Mixture, past: Past, floor: Floor, seed: int) -> Stream
         summaries,
         Grids.known(steps, constants, past.weight),
         mixture.box.bounds if mixture.box else None,
+        np.zeros(len(constants)),
         seed,
     )

@@ -14,6 +14,7 @@ from fastmix._gaussian.parameters import Gaussians
 
 _PER_COMPONENT, _FEWEST_PER_COMPONENT, _FEWEST = 24, 3, 128
 _MOST_CELLS = 1 << 21  # of their covariances, unless that leaves too few
+_MOST_FOR_GAPS = 4  # times the room for complete rows
 NO_ROW = -1
 
 
@@ -23,6 +24,7 @@ class Summaries(NamedTuple):
     covariances: Array  # of the rows alone, with no floor. Matrices, or their diagonals
     recent_mass: Array  # since the last refit
     first_rows: Array  # their numbers in the stream, or NO_ROW
+    gaps: Array  # the columns that none of the rows had. The moments there are of draws
 
     @property
     def kind(self) -> CovarianceType:
@@ -45,22 +47,26 @@ def storage_for(kind: CovarianceType) -> CovarianceType:
 
 def empty_at(kind: CovarianceType, means: Array, first_rows: Array) -> Summaries:
     """Summaries that have no rows yet."""
-    zeros = np.zeros(len(means))
-    return Summaries(zeros, means, np.zeros(kind.shape(*means.shape)), zeros, first_rows)
+    zeros, gaps = np.zeros(len(means)), np.ones(means.shape, bool)
+    return Summaries(zeros, means, np.zeros(kind.shape(*means.shape)), zeros, first_rows, gaps)
 
 
-def most_summaries(kind: CovarianceType, n_components: int, n_features: int) -> int:
+def most_summaries(
+    kind: CovarianceType, n_components: int, n_features: int, n_patterns: int
+) -> int:
+    """The room for summaries, where rows are kept apart by so many patterns of gaps."""
     affordable = _MOST_CELLS // (n_features * (n_features if kind.has_matrices else 1))
-    wanted = max(_PER_COMPONENT * n_components, _FEWEST)
+    wanted = max(_PER_COMPONENT * n_components, _FEWEST) * min(n_patterns, _MOST_FOR_GAPS)
     return max(min(wanted, affordable), _FEWEST_PER_COMPONENT * n_components)
 
 
 def merged(a: Summaries, b: Summaries) -> Summaries:
     """The summaries of each pair's rows together."""
-    moments = merge(a.kind, a.moments, b.moments)
-    return Summaries(
-        *moments, a.recent_mass + b.recent_mass, np.minimum(a.first_rows, b.first_rows)
+    moments, first_rows = (
+        merge(a.kind, a.moments, b.moments),
+        np.minimum(a.first_rows, b.first_rows),
     )
+    return Summaries(*moments, a.recent_mass + b.recent_mass, first_rows, a.gaps & b.gaps)
 
 
 def component_moments(gaussians: Gaussians) -> tuple[Array, Array]:

@@ -9,15 +9,16 @@ from fastmix._data.checks import is_auto
 from fastmix._data.dense import ArraySource
 from fastmix._data.randomness import RandomNumbers
 from fastmix._data.sources import take_numbers
+from fastmix._engine.memory import Array
 from fastmix._gaussian.moments import Moments, merge
 from fastmix._gaussian.parameters import Gaussians
-from fastmix.mixture._diagnosis import FEW_ROWS, NO_ROWS, as_warnings, rows_needed
 from fastmix.mixture._em import Mixture, Problem, Run
 from fastmix.mixture._fitting import EMEstimator
 from fastmix.mixture._floors import Floor
 from fastmix.mixture._noise import around_both, box_around, extremes_of, widened
 from fastmix.mixture._slopes import profile_table
-from fastmix.mixture._stream.absorbing import MOST_GROWTH, absorb, arrival
+from fastmix.mixture._stream.absorbing import MOST_GROWTH, absorb, arrival, redrawn
+from fastmix.mixture._stream.findings import is_review_due, new_warnings
 from fastmix.mixture._stream.grids import grids_after, rounding_of
 from fastmix.mixture._stream.guide import Guide
 from fastmix.mixture._stream.refitting import best_of, in_order_of, rows_for_refit
@@ -27,7 +28,6 @@ from fastmix.mixture._stream.summaries import Summaries
 _MOST_MISFIT = 0.02  # by which `Guide.misfit` may grow between two refits
 _MOST_SURPLUS = 0.1  # share of all the weight that may arrive where it was not expected
 _TOLERANCE = 1e-5  # of a refit's gain per row: proxy rows are less exact than this
-_YOUNG = 5  # times the rows that each component needs. A stream with fewer is expected to go on
 
 
 def floor_for(reg_covar: float | str, earlier: Floor, gaussians: Gaussians) -> Floor:
@@ -35,6 +35,10 @@ def floor_for(reg_covar: float | str, earlier: Floor, gaussians: Gaussians) -> F
     if not is_auto(reg_covar):
         return Floor.fixed(float(reg_covar))
     return earlier if earlier.own_share else Floor.below(gaussians)
+
+
+def _gap_weights(chunk: ArraySource) -> Array | float:
+    return np.einsum("i,ij->j", chunk.own_weights(), np.isnan(chunk.X)) if chunk.has_gaps else 0.0
 
 
 def _counted(stream: Stream, chunk: ArraySource, n_given: int, has_noise: bool) -> Stream:
@@ -49,18 +53,16 @@ def _counted(stream: Stream, chunk: ArraySource, n_given: int, has_noise: bool) 
         next_row=stream.next_row + n_given,
         grids=grids_after(stream.grids, chunk, n_rows),
         extremes=extremes,
+        gap_weights=stream.gap_weights + _gap_weights(chunk),
     )
-
-
-def _guide(stream: Stream, mixture: Mixture, n_jobs: int | None) -> Guide:
-    return Guide(mixture, stream.floor, stream.weight, stream.n_observations, n_jobs)
 
 
 def _summarised(
     stream: Stream, chunk: ArraySource, mixture: Mixture, rng: np.random.Generator
 ) -> Summaries:
-    guide = _guide(stream, mixture, chunk.n_jobs)
-    return absorb(guide, stream.summaries, arrival(guide, stream.summaries, chunk, rng))
+    guide = Guide(stream, mixture, chunk.n_jobs)
+    summaries = redrawn(guide, stream.summaries, rng)
+    return absorb(guide, summaries, arrival(guide, summaries, chunk, rng))
 
 
 def with_rows(stream: Stream, rows: ArraySource, mixture: Mixture) -> Stream:
@@ -98,11 +100,12 @@ def _without_refit(
     summaries = stream.summaries
     if (
         stream.weight > (1 + MOST_GROWTH) * (before.weight - summaries.recent_mass.sum())
+        or is_review_due(stream)
         or stream.grids.differs_from(before.grids)
         or (stream.extremes is None) != (before.extremes is None)
     ):
         return None
-    guide = _guide(stream, mixture, chunk.n_jobs)
+    guide = Guide(stream, mixture, chunk.n_jobs)
     new = arrival(guide, summaries, chunk, rng)
     if new.surplus.sum() > _MOST_SURPLUS * stream.weight:
         return None
@@ -136,21 +139,6 @@ def _refit(
     return model._finished(problem, problem.run(best, model.tol, int(model.max_iter)))
 
 
-def _new_warnings(
-    model: EMEstimator, stream: Stream, problem: Problem, run: Run
-) -> tuple[Stream, list[Warning]]:
-    """Those of `fit` that the stream has not given yet."""
-    needed = _YOUNG * problem.n_components * rows_needed(problem.kind, problem.source.n_features)
-    is_young, findings = stream.n_observations < needed, model._findings(problem, run, model)
-    held_back = {*stream.warned, *((FEW_ROWS, NO_ROWS) if is_young else ())}
-    findings = {fault: sentence for fault, sentence in findings.items() if fault not in held_back}
-    unconverged = [sentence for sentence in model._unconverged() if sentence not in held_back]
-    return (
-        stream._replace(warned=(*stream.warned, *unconverged, *findings)),
-        as_warnings(unconverged, list(findings.values())),
-    )
-
-
 def learn(
     model: EMEstimator, before: Stream, chunk: ArraySource, n_given: int
 ) -> tuple[Stream, list[Warning]]:
@@ -172,8 +160,8 @@ def learn(
     model._record(problem, run)
     stream = stream._replace(floor=problem.floor)
     summaries = _summarised(stream, chunk, run.mixture, rng)
-    misfit = _guide(stream, run.mixture, chunk.n_jobs).misfit(summaries)
+    misfit = Guide(stream, run.mixture, chunk.n_jobs).misfit(summaries)
     stream = stream._replace(
         summaries=summaries._replace(recent_mass=0 * summaries.mass), misfit=misfit
     )
-    return _new_warnings(model, stream, problem, run)
+    return new_warnings(model, before, stream, problem, run)
