@@ -49,7 +49,7 @@ def test_memory_does_not_grow(rng, kind):
     model = GaussianMixture(3, covariance_type=kind, random_state=0)
     chunks = rng.standard_cauchy((200, 200, 3)).round(2) + 10 * np.arange(200)[:, None, None]
     sizes = [len(pickle.dumps(model.partial_fit(chunk))) for chunk in chunks]
-    assert max(sizes[20:]) < 1.1 * max(sizes[:20]) < 20_000
+    assert max(sizes[20:]) < 1.1 * max(sizes[:20]) < 25_000
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])

@@ -189,6 +189,13 @@ def test_tiny_chunks_with_many_gaps_score_like_the_batch_fit(kind):
     assert streamed(model, rows, 300).score(complete) > batch.fit(rows).score(complete) - 0.03
 
 
+def test_gaps_in_many_correlated_columns_do_not_widen_thin_directions(rng):
+    complete = rng.normal(size=(6000, 8)) @ rng.normal(size=(8, 8))
+    rows = np.vstack([complete[:1], with_gaps(complete[1:], 0.25)])
+    model, batch = (unfitted(1, missing="marginalize") for _ in range(2))
+    assert streamed(model, rows, 300).score(complete) > batch.fit(rows).score(complete) - 0.03
+
+
 @pytest.mark.parametrize("n_before", [0, 500])
 def test_a_chunk_without_rows_or_weight_changes_nothing(n_before):
     model = unfitted().partial_fit(X[:n_before])

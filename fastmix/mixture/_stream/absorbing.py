@@ -40,7 +40,7 @@ class Arrival(NamedTuple):
     """A chunk on its way into the summaries."""
 
     rows: ArraySource  # complete
-    gaps: Array  # the cells that were drawn
+    known: Array  # the cells that were not drawn
     strata: Array
     placement: Placement
     surplus: Array  # for each summary: see `_surplus`
@@ -81,10 +81,10 @@ def arrival(
 ) -> Arrival:
     """Draw a host for each row and values for its gaps, and place it."""
     (rows, hosts), owners = completed(chunk, guide.mixture, rng), guide.strata(summaries)
-    strata = guide.strata_of(hosts, gaps := np.isnan(chunk.X))
+    strata = guide.strata_of(hosts, known := ~np.isnan(chunk.X))
     placement = _place(guide, summaries, owners, rows.X, strata)
     surplus = _surplus(summaries, owners, rows, placement.labels) if len(owners) else np.empty(0)
-    return Arrival(rows, gaps, strata, placement, surplus)
+    return Arrival(rows, known, strata, placement, surplus)
 
 
 def _spread_over(candidates: Array, count: int) -> Array:
@@ -128,7 +128,7 @@ def _far_seeds(guide: Guide, new: Arrival) -> Array:
 
 
 def _with_rows(
-    guide: Guide, summaries: Summaries, rows: ArraySource, gaps: Array, labels: Array
+    guide: Guide, summaries: Summaries, rows: ArraySource, labels: Array, known: Array | None = None
 ) -> Summaries:
     kind, means = guide.kind, summaries.means
 
@@ -143,26 +143,31 @@ def _with_rows(
     )
     found = estimate(rows, kind, summariser, plan, means, with_old_rows, plans_ahead=False).moments
     mass = found.mass * rows.weight_unit
-    is_unknown = np.ones(means.shape, bool)
-    if gaps.any():
-        places, columns = (~gaps).nonzero()
-        is_unknown[labels[places], columns] = False
-    else:
-        is_unknown[np.bincount(labels, minlength=len(means)) > 0] = False
-    added = Summaries(mass, found.means, found.covariances, mass, summaries.first_rows, is_unknown)
+    shares = np.ones(means.shape)
+    if known is not None and not known.all():
+        weights, had, lacked = (
+            rows.own_weights()[:, None],
+            np.zeros(means.shape),
+            np.zeros(means.shape),
+        )
+        np.add.at(had, labels, weights * known)
+        np.add.at(lacked, labels, weights * ~known)
+        shares = ratio(had, had + lacked)
+    added = Summaries(mass, found.means, found.covariances, mass, summaries.first_rows, shares)
     return merged(summaries, added)
 
 
 def redrawn(guide: Guide, summaries: Summaries, rng: np.random.Generator) -> Summaries:
-    """The summaries with their gaps drawn again, from the guide's mixture."""
-    if not (is_gappy := summaries.gaps.any(axis=1)).any():
+    """The summaries with their wholly unknown columns drawn again, from the guide's mixture."""
+    if not (is_gappy := (summaries.known == 0).any(axis=1)).any():
         return summaries
     old = summaries.at(is_gappy)
     n_wanted = rows_wanted(guide.kind, *guide.components.means.shape)
-    X, weights, owners = proxy_rows(old, old.mass.sum() / guide.unit, n_wanted, rng)
+    as_whole = old._replace(known=np.ceil(old.known))  # known values must stay
+    X, weights, owners = proxy_rows(as_whole, old.mass.sum() / guide.unit, n_wanted, rng)
     rows = completed(ArraySource(X, weights, guide.n_jobs, allow_nan=True), guide.mixture, rng)[0]
-    empty = empty_at(guide.kind, old.means, old.first_rows)
-    return summaries.at(~is_gappy).joined(_with_rows(guide, empty, rows, np.isnan(X), owners))
+    new = _with_rows(guide, empty_at(guide.kind, old.means, old.first_rows), rows, owners)
+    return summaries.at(~is_gappy).joined(new._replace(known=old.known))
 
 
 def absorb(guide: Guide, summaries: Summaries, new: Arrival) -> Summaries:
@@ -173,5 +178,5 @@ def absorb(guide: Guide, summaries: Summaries, new: Arrival) -> Summaries:
         if not (new.placement.excesses > 0).any():
             break
         summaries, new = _with_seeds(guide, summaries, new, _far_seeds(guide, new))
-    summaries = _with_rows(guide, summaries, new.rows, new.gaps, new.placement.labels)
+    summaries = _with_rows(guide, summaries, new.rows, new.placement.labels, new.known)
     return within_room(guide, summaries.at(summaries.mass > 0))

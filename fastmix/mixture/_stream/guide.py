@@ -19,7 +19,7 @@ from fastmix.mixture._stream.summaries import (
 )
 
 _STRENGTH = 4  # rows for each direction, by which a host's shape counts in a summary's
-_MOST_OPEN, _FEW_GAPS = 4, 0.01  # columns, and the share of the rows that they must lack
+_PATTERN_BITS, _FEW_GAPS = 4, 0.01  # a column that fewer rows lack gets no bit
 
 
 def log_roots(kind: CovarianceType, factors: Array) -> Array:
@@ -42,17 +42,19 @@ def _steadied(kind: CovarianceType, covariances: Array, rows: Array) -> Array:
 
 def _open_columns(stream: Stream, kind: CovarianceType, shape: tuple[int, ...]) -> Array:
     """The columns with the most gaps, as many as leave room for each host with each pattern."""
-    room = most_summaries(kind, shape[0], shape[1], 2**_MOST_OPEN)
-    count = min(_MOST_OPEN, max(room // (2 * (shape[0] + 1)), 1).bit_length() - 1)
-    columns = (-stream.gap_weights).argsort(kind="stable")[:count]
-    return columns[stream.gap_weights[columns] > _FEW_GAPS * stream.weight]
+    room = most_summaries(kind, shape[0], shape[1], 2**_PATTERN_BITS)
+    count = min(_PATTERN_BITS, max(room // (2 * (shape[0] + 1)), 1).bit_length() - 1)
+    count -= count < shape[1]  # one bit is for all the other columns
+    columns = stream.known_weights.argsort(kind="stable")[: max(count, 0)]
+    return columns[stream.known_weights[columns] < (1 - _FEW_GAPS) * stream.weight]
 
 
 class Guide:
     """Each row and each summary has a *host*: the component that it belongs to.
 
-    Its *stratum* is its host and its pattern of gaps in the gappiest columns. Only those in one
-    stratum are joined, so that overlapping clusters are not mixed up, nor draws with known values.
+    Its *stratum* is its host, its gaps in the gappiest columns, and whether it has other gaps. Only
+    those in one stratum are joined, so that overlapping clusters are not mixed up, nor known values
+    with drawn ones.
     """
 
     def __init__(self, stream: Stream, mixture: Mixture, n_jobs: int | None) -> None:
@@ -79,15 +81,18 @@ class Guide:
         fits[:, : len(precisions)] -= product(covariances.reshape(len(means), -1), precisions.T) / 2
         return np.where(fits == fits, fits, -np.inf)
 
-    def strata_of(self, hosts: Array, gaps: Array) -> Array:
-        patterns = gaps[:, self.open_columns] @ (1 << np.arange(len(self.open_columns)))
-        return hosts + len(self.shapes) * patterns
+    def strata_of(self, hosts: Array, known: Array) -> Array:
+        if not len(self.open_columns):
+            return hosts
+        has_others = np.delete(known, self.open_columns, axis=1).min(axis=1, initial=1) < 1
+        bits = np.column_stack([known[:, self.open_columns] == 0, has_others])
+        return hosts + len(self.shapes) * (bits @ (1 << np.arange(bits.shape[1])))
 
     def strata(self, summaries: Summaries) -> Array:
         if not len(summaries.mass):
             return np.empty(0, np.int64)
         hosts = self._fits(summaries.means, summaries.covariances).argmax(axis=1)
-        return self.strata_of(hosts, summaries.gaps)
+        return self.strata_of(hosts, summaries.known)
 
     def doubts(self, summaries: Summaries) -> Array:
         """The share of each summary's covariance that is its host's shape, for want of rows."""

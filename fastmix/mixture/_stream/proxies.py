@@ -61,6 +61,14 @@ def _row_counts(mass: Array, ranks: Array, n_observations: float, n_wanted: int)
     return np.where(ranks > 0, np.maximum(wanted, ranks + 1), n_copies).astype(int)
 
 
+def _gaps(known: Array, rng: np.random.Generator) -> Array:
+    """Gaps at random, so that drawn cells do not count as known. Rows that had any keep one."""
+    chances = rng.random(known.shape) / np.maximum(1 - known, 1e-300)
+    is_partly = (known > 0) & (known < 1)
+    least = np.where(is_partly, chances, np.inf).min(axis=1, keepdims=True)
+    return (chances < 1) | (is_partly & (chances == least))
+
+
 def proxy_rows(
     summaries: Summaries, n_observations: float, n_wanted: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
@@ -76,5 +84,6 @@ def proxy_rows(
         rows = _standard_rows((len(own), count, width), has_matrices, rng)
         offsets = product(rows, own[:, :width]) if has_matrices else rows * own[:, None]
         X[sizes == count] += offsets.reshape(-1, n_features)
-    X[summaries.gaps[owners]] = np.nan
+    if summaries.known.min() < 1:
+        X[_gaps(summaries.known[owners], rng)] = np.nan
     return X, (summaries.mass / counts)[owners], owners

@@ -45,7 +45,8 @@ class Stream(NamedTuple):
     summaries: Summaries
     grids: Grids
     extremes: Array | None  # of the columns, if there is noise
-    gap_weights: Array  # for each column, of the rows that lack it
+    known_weights: Array  # for each column, of the rows that have it
+    refit_weights: Array  # the same at the last refit
     seed: int
     misfit: float | None = None  # of the mixture, at the last refit: see `Guide.misfit`
     warned: tuple[str, ...] = ()
@@ -78,9 +79,8 @@ def checksum(model: MixtureModel) -> int:
 
 def new_stream(kind: CovarianceType, n_features: int, seed: int) -> Stream:
     none = empty_at(storage_for(kind), np.empty((0, n_features)), np.empty(0, np.int64))
-    return Stream(
-        0.0, 0, 0, Floor(), none, Grids.unknown(n_features), None, np.zeros(n_features), seed
-    )
+    zeros = np.zeros(n_features)
+    return Stream(0.0, 0, 0, Floor(), none, Grids.unknown(n_features), None, zeros, zeros, seed)
 
 
 def _components(mixture: Mixture, floor: Floor, weight: float) -> Summaries:
@@ -90,8 +90,8 @@ def _components(mixture: Mixture, floor: Floor, weight: float) -> Summaries:
         own._replace(covariances=floor.remove(own.kind, own.covariances))
     )
     mass = shares * (weight / shares.sum())
-    first_rows, gaps = np.full(len(mass), NO_ROW), np.zeros(means.shape, bool)
-    return Summaries(mass, means, covariances, 0 * mass, first_rows, gaps).at(mass > 0)
+    first_rows, known = np.full(len(mass), NO_ROW), np.ones(means.shape)
+    return Summaries(mass, means, covariances, 0 * mass, first_rows, known).at(mass > 0)
 
 
 def stream_from(mixture: Mixture, past: Past, floor: Floor, seed: int) -> Stream:
@@ -100,6 +100,7 @@ def stream_from(mixture: Mixture, past: Past, floor: Floor, seed: int) -> Stream
     variances, means = summaries.kind.diagonals(summaries.covariances), summaries.means
     constants = np.where(((variances == 0) & (means == means[0])).all(axis=0), means[0], np.nan)
     steps = np.zeros(len(constants)) if past.steps is None else past.steps
+    weights = np.full(len(constants), past.weight)
     return Stream(
         past.weight,
         past.n_rows,
@@ -108,6 +109,7 @@ def stream_from(mixture: Mixture, past: Past, floor: Floor, seed: int) -> Stream
         summaries,
         Grids.known(steps, constants, past.weight),
         mixture.box.bounds if mixture.box else None,
-        np.zeros(len(constants)),
+        weights,
+        weights,
         seed,
     )

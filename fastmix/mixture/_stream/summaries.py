@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._engine.memory import Array
-from fastmix._gaussian.covariance import DIAGONAL, FULL, CovarianceType
+from fastmix._gaussian.covariance import DIAGONAL, FULL, CovarianceType, ratio
 from fastmix._gaussian.moments import Moments, merge
 from fastmix._gaussian.parameters import Gaussians
 
@@ -24,7 +24,7 @@ class Summaries(NamedTuple):
     covariances: Array  # of the rows alone, with no floor. Matrices, or their diagonals
     recent_mass: Array  # since the last refit
     first_rows: Array  # their numbers in the stream, or NO_ROW
-    gaps: Array  # the columns that none of the rows had. The moments there are of draws
+    known: Array  # for each column, the share of the mass that had a value. The rest was drawn
 
     @property
     def kind(self) -> CovarianceType:
@@ -47,8 +47,8 @@ def storage_for(kind: CovarianceType) -> CovarianceType:
 
 def empty_at(kind: CovarianceType, means: Array, first_rows: Array) -> Summaries:
     """Summaries that have no rows yet."""
-    zeros, gaps = np.zeros(len(means)), np.ones(means.shape, bool)
-    return Summaries(zeros, means, np.zeros(kind.shape(*means.shape)), zeros, first_rows, gaps)
+    zeros, known = np.zeros(len(means)), np.zeros(means.shape)
+    return Summaries(zeros, means, np.zeros(kind.shape(*means.shape)), zeros, first_rows, known)
 
 
 def most_summaries(
@@ -62,11 +62,10 @@ def most_summaries(
 
 def merged(a: Summaries, b: Summaries) -> Summaries:
     """The summaries of each pair's rows together."""
-    moments, first_rows = (
-        merge(a.kind, a.moments, b.moments),
-        np.minimum(a.first_rows, b.first_rows),
-    )
-    return Summaries(*moments, a.recent_mass + b.recent_mass, first_rows, a.gaps & b.gaps)
+    moments = merge(a.kind, a.moments, b.moments)
+    known = ratio(a.known * a.mass[:, None] + b.known * b.mass[:, None], moments.mass[:, None])
+    first_rows = np.minimum(a.first_rows, b.first_rows)
+    return Summaries(*moments, a.recent_mass + b.recent_mass, first_rows, known)
 
 
 def component_moments(gaussians: Gaussians) -> tuple[Array, Array]:

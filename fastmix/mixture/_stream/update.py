@@ -37,8 +37,10 @@ def floor_for(reg_covar: float | str, earlier: Floor, gaussians: Gaussians) -> F
     return earlier if earlier.own_share else Floor.below(gaussians)
 
 
-def _gap_weights(chunk: ArraySource) -> Array | float:
-    return np.einsum("i,ij->j", chunk.own_weights(), np.isnan(chunk.X)) if chunk.has_gaps else 0.0
+def _known_weights(chunk: ArraySource) -> Array | float:
+    if not chunk.has_gaps:
+        return chunk.total_weight
+    return np.einsum("i,ij->j", chunk.own_weights(), ~np.isnan(chunk.X))
 
 
 def _counted(stream: Stream, chunk: ArraySource, n_given: int, has_noise: bool) -> Stream:
@@ -53,7 +55,7 @@ def _counted(stream: Stream, chunk: ArraySource, n_given: int, has_noise: bool) 
         next_row=stream.next_row + n_given,
         grids=grids_after(stream.grids, chunk, n_rows),
         extremes=extremes,
-        gap_weights=stream.gap_weights + _gap_weights(chunk),
+        known_weights=stream.known_weights + _known_weights(chunk),
     )
 
 
@@ -99,7 +101,7 @@ def _without_refit(
     """The stream with the chunk summarised, or None if a refit is due."""
     summaries = stream.summaries
     if (
-        stream.weight > (1 + MOST_GROWTH) * (before.weight - summaries.recent_mass.sum())
+        (stream.known_weights > (1 + MOST_GROWTH) * stream.refit_weights).any()
         or is_review_due(stream)
         or stream.grids.differs_from(before.grids)
         or (stream.extremes is None) != (before.extremes is None)
@@ -158,7 +160,7 @@ def learn(
             return after._replace(floor=problem.floor), []
     problem, run = _refit(model, before, stream, chunk, mixture, rng)
     model._record(problem, run)
-    stream = stream._replace(floor=problem.floor)
+    stream = stream._replace(floor=problem.floor, refit_weights=stream.known_weights)
     summaries = _summarised(stream, chunk, run.mixture, rng)
     misfit = Guide(stream, run.mixture, chunk.n_jobs).misfit(summaries)
     stream = stream._replace(
