@@ -34,3 +34,33 @@ def lloyd(
     distances = distances_one_loop(X, centers)
     inertia = float(weights @ distances.min(axis=1) ** 2)
     return Clustering(centers, distances.argmin(axis=1), inertia)
+
+
+def greedy_seeds(X: np.ndarray, weights: np.ndarray, first: int, uniforms: np.ndarray) -> list[int]:
+    """The rows that greedy k-means++ chooses. Each row of `uniforms` draws one round's trials."""
+    seeds, closest = [first], distances_one_loop(X[[first]], X)[0] ** 2
+    for own in uniforms:
+        running = np.cumsum(weights * closest)
+        trials = running.searchsorted(own * running[-1], side="right")
+        outcomes = np.minimum(distances_one_loop(X[trials], X) ** 2, closest)
+        best = int((outcomes @ weights).argmin())
+        seeds, closest = [*seeds, int(trials[best])], outcomes[best]
+    return seeds
+
+
+def spherical_lloyd(
+    X: np.ndarray, centers: np.ndarray, n_iter: int, weights: np.ndarray
+) -> Clustering:
+    """As `lloyd`, by the cosine distance. No row is all zeros, and no cluster becomes empty."""
+
+    def unit(rows: np.ndarray) -> np.ndarray:
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    X, centers = unit(X.astype(np.float64)), unit(centers.astype(np.float64))
+    for _ in range(n_iter):
+        labels = (X @ centers.T).argmax(axis=1)
+        centers = unit(
+            np.array([weights[labels == c] @ X[labels == c] for c in range(len(centers))])
+        )
+    distances = 1 - X @ centers.T
+    return Clustering(centers, distances.argmin(axis=1), float(weights @ distances.min(axis=1)))

@@ -71,6 +71,20 @@ def _kmeans(n_rows: int, n_features: int, n_clusters: int, dtype: type) -> None:
     model.predict(X[:1])
 
 
+def _many_components(dtype: type) -> None:
+    """Chains of overlapping clusters, under the plans that sparse passes usually have."""
+    X = _noise(_PLANNED_ROWS, 16, dtype)
+    X[:, 0] += 3 * (np.arange(_PLANNED_ROWS) % 128)
+    for covariance_type in ("full", "diag"):
+        GaussianMixture(128, covariance_type=covariance_type, max_iter=5, random_state=0).fit(X)
+
+
+def _many_centres(dtype: type) -> None:
+    X = _noise(_PLANNED_ROWS, 16, dtype)
+    X[:, 0] += 1e3 * (np.arange(_PLANNED_ROWS) % 2)  # for which seeding refines its codes
+    KMeans(256, max_iter=40, random_state=0).fit(X)
+
+
 def _exact_seeding(dtype: type) -> None:
     X = _noise(_PLANNED_ROWS, 3, dtype)
     X[0] = 1e12  # too far off for float32
@@ -125,10 +139,12 @@ EXERCISES: dict[str, Callable[[type], None]] = {
     "k-means, float screen": partial(_kmeans, _PLANNED_ROWS, 3, 3),
     "k-means, 16-bit screen": partial(_kmeans, 5000, 16, 32),
     "k-means, 8-bit screen": partial(_kmeans, 25_000, 128, 64),
+    "k-means, many centres": _many_centres,
     "k-means, float64 seeding": _exact_seeding,
     "k-means, sparse": _sparse_kmeans,
     "routines": _routines,
     **{f"mixtures, {name}": partial(_mixtures, name) for name in COVARIANCE_TYPES},
+    "mixtures, many components": _many_components,
     "mixtures, rounded columns": _rounded_columns,
     "mixtures, missing values": _missing_values,
     "neighbours, tree": partial(_neighbours, "kd_tree", 8),

@@ -93,13 +93,20 @@ def check_flag(value: Any, name: str) -> None:
         raise ValueError(f"{name} must be True or False, got {value!r}.")
 
 
+def _usable_memory() -> float:
+    """The container's limit or the machine's memory, in bytes."""
+    budget = proclimits.get_memory_budget()
+    return (budget.limit if budget else proclimits.get_machine_memory_bytes()) or math.inf
+
+
+def is_affordable(n_bytes: float) -> bool:
+    """Whether state that only saves time may be kept: it can have a quarter of the memory."""
+    return n_bytes <= _SURELY_FITS or n_bytes <= _usable_memory() / 4
+
+
 def check_output_size(n_bytes: int, what: str) -> None:
     """Raise MemoryError if `n_bytes` exceeds the container's limit or the machine's memory."""
-    if n_bytes <= _SURELY_FITS:
-        return
-    budget = proclimits.get_memory_budget()
-    memory = budget.limit if budget else proclimits.get_machine_memory_bytes()
-    if memory is not None and n_bytes > memory:
+    if n_bytes > _SURELY_FITS and n_bytes > (memory := _usable_memory()):
         raise MemoryError(
             f"{what} would take {n_bytes / 2**30:,.1f} GiB, "
             f"but this process may use {memory / 2**30:,.1f} GiB."

@@ -172,6 +172,10 @@ class DaskTable:
             parts = _split_like(weights, self.known_lengths(), "sample_weight")
         return list(zip(self.partitions, parts, strict=True))
 
+    def transformed(self, function: Callable[[Array, Any], tuple[Array, Array]]) -> "DaskTable":
+        """The table whose rows and weights are a function of those of each partition."""
+        return _TransformedTable(self, function)
+
     def map_rows(self, function: Callable[..., Any], example: Any, by_row: dict[str, Any]) -> Any:
         """Lazy results of a function that gives one or more arrays, with a row for each row.
 
@@ -201,6 +205,22 @@ class DaskTable:
             for place, meta in enumerate(empty)
         ]
         return outputs[0] if is_single else type(example)(outputs)
+
+
+def _transform(function: Callable[..., Any], names: list[Any] | None, X: Any, weights: Any) -> Any:
+    return function(read_partition(X, names), weights) if len(X) else (X, weights)
+
+
+class _TransformedTable(DaskTable):
+    def __init__(self, table: DaskTable, function: Callable[..., Any]) -> None:
+        self.__dict__ = vars(table) | {"names": None}
+        self.apply = dask.delayed(
+            functools.partial(_transform, function, table.names), traverse=False
+        )
+
+    def with_weights(self, weights: Any) -> list[Any]:
+        pairs = (self.apply(*pair) for pair in super().with_weights(weights))
+        return [(pair[0], pair[1]) for pair in pairs]
 
 
 def _apply(

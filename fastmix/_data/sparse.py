@@ -19,7 +19,7 @@ class SparseBlock(RowBlock):
         """The source has done this."""
 
 
-def _canonical(matrix: Any) -> Any:
+def canonical(matrix: Any) -> Any:
     """A CSR array whose entries are in range, unique and finite. The caller's is not changed."""
     table = scipy.sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
     table.check_format(full_check=True)
@@ -39,7 +39,7 @@ class SparseSource(LocalSource):
 
     def __init__(self, X: Any, weights: Array | None = None, n_jobs: int | None = None) -> None:
         super().__init__(X, weights, n_jobs, allow_nan=False)
-        table = self._with_weight(_canonical(X))
+        table = self._with_weight(canonical(X))
         self.X = SparseRows(
             read_only(table.indptr, np.int64),
             read_only(table.indices, np.int32),

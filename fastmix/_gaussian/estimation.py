@@ -168,12 +168,14 @@ def estimate(
     fit: Callable[[Moments, float], Gaussians],
     *,
     plans_ahead: bool,
+    cost: float | None = None,
 ) -> Estimate:
     """Take moments about `references`, and `fit` Gaussians to them and the noise's mass.
 
     Whether a pass was accurate depends on the Gaussians that come out of it, so it is judged
     afterwards, and repeated about the new means or under a more careful plan if it was not.
-    If it `plans_ahead`, the fastest plan for a further pass is chosen too.
+    If it `plans_ahead`, the fastest plan for a further pass is chosen too. A `cost` for each row
+    fixes the source's blocks.
     """
     n_components, n_features = references.shape
     for repeats_left in reversed(range(_MAX_REPEATS)):
@@ -181,7 +183,7 @@ def estimate(
         (mass, shifts, covariances), score, noise_mass = source.reduce(
             summariser(plan, packed),
             functools.partial(merge_summaries, kind),
-            2 * cycles_per_row(kind, plan, n_components),
+            cost or 2 * cycles_per_row(kind, plan, n_components),
         )
         used, plan = plan, plan if plan.is_careful else careful_plan(n_features)
         if not used.is_careful and not (

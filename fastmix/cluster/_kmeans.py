@@ -1,7 +1,8 @@
 """The KMeans estimator."""
 
 import warnings
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -34,8 +35,30 @@ from fastmix.cluster._assignment import (
 from fastmix.cluster._lloyd import mean_variance, run_lloyd
 from fastmix.cluster._seeding import plusplus_seeds, random_seeds
 from fastmix.cluster._small import for_kmeans
+from fastmix.cluster._spherical import (
+    cosine_distances,
+    direction_source,
+    nearest_directions,
+    unit_centres,
+)
 
 _RANDOM_STARTS = 10
+
+
+class _Metric(NamedTuple):
+    source: Callable[[Any, Any, int | None], RowSource]
+    centres: Callable[[Array, str], Array]  # from given ones, and their name
+    labels: Callable[[Any, Array, int | None], Array]
+    distances: Callable[[Any, Array, int | None], Array]
+    inertia: float  # for a unit of squared distance between the source's rows and the centres
+
+
+_METRICS = {
+    "euclidean": _Metric(
+        source_for, lambda given, _: given, nearest_centres, distances_to_centres, 1
+    ),
+    "cosine": _Metric(direction_source, unit_centres, nearest_directions, cosine_distances, 0.5),
+}
 
 
 @names_columns
@@ -102,6 +125,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         Has no effect: X is never changed.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
         Has no effect: both give the same result, and bounds are used wherever they pay.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: only a row's direction counts, and centres have length 1.
     n_jobs : int, optional
         Threads. None uses all usable cores, and -2 all but one.
 
@@ -111,7 +136,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     labels_ : ndarray of shape (n_samples,)
         Always equal to `predict(X)`. A tie goes to the lower index.
     inertia_ : float
-        The weighted sum of the squared distances under those labels.
+        The weighted sum of the squared distances under those labels, or of the cosine distances.
     n_iter_ : int
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,), if X had column names
@@ -133,6 +158,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         random_state: Any = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
+        metric: str = "euclidean",
         n_jobs: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -144,6 +170,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.random_state = random_state
         self.copy_x = copy_x
         self.algorithm = algorithm
+        self.metric = metric
         self.n_jobs = n_jobs
 
     def _check_parameters(self) -> None:
@@ -157,6 +184,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         check_flag(self.copy_x, "copy_x")
         check_option(self.algorithm, "algorithm", ("lloyd", "elkan"))
 
+    @property
+    def _metric(self) -> "_Metric":
+        check_option(self.metric, "metric", _METRICS)
+        return _METRICS[self.metric]
+
     def _n_runs(self) -> int:
         if not (isinstance(self.init, str) or callable(self.init)):
             return 1
@@ -169,7 +201,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if not isinstance(self.init, str):
             given = self.init(table, count, random_state=rng) if callable(self.init) else self.init
             given = given.toarray() if scipy.sparse.issparse(given) else given
-            return as_parameter(given, "init", (count, source.n_features))
+            return self._metric.centres(
+                as_parameter(given, "init", (count, source.n_features)), "init"
+            )
         if self.init == "k-means++":
             return plusplus_seeds(source, count, rng).X
         return random_seeds(source, count, rng, by_shares=True).X
@@ -177,7 +211,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _fit(self, X: Any, sample_weight: ArrayLike | None) -> list[Warning]:
         self._check_parameters()
         table = self._read_table(X, reset=True, sparse=True, lazy=True)
-        source = source_for(table, sample_weight, self.n_jobs)
+        source = self._metric.source(table, sample_weight, self.n_jobs)
         source.check_enough_rows(self.n_clusters, "n_clusters")
         source, n_features = for_kmeans(source, int(self.n_clusters)), table.shape[1]
         columns: Array | slice = slice(None)
@@ -191,7 +225,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             starts = (
                 self._start(X if is_dask(X) else table, source, rng) for _ in range(self._n_runs())
             )
-            runs = (run_lloyd(source, start, self.max_iter, tolerance, advance) for start in starts)
+            is_spherical = self.metric == "cosine"
+            runs = (
+                run_lloyd(
+                    source, start, self.max_iter, tolerance, advance, is_spherical=is_spherical
+                )
+                for start in starts
+            )
             best = min(runs, key=lambda run: run.inertia)
         self.cluster_centers_ = np.zeros((len(best.centres), n_features), source.dtype)
         self.cluster_centers_[:, columns] = best.centres
@@ -201,7 +241,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self.labels_ = table.refused_result()
         else:  # rows without weight took no part, and Dask keeps no labels
             self.labels_ = self.predict(X)
-        self.inertia_, self.n_iter_ = best.inertia * source.weight_unit, best.n_iter
+        self.inertia_ = best.inertia * source.weight_unit * self._metric.inertia
+        self.n_iter_ = best.n_iter
         found: list[Warning] = []
         if not (isinstance(self.init, str) or callable(self.init) or self.n_init in ("auto", 1)):
             found.append(
@@ -244,23 +285,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             raise ValueError(
                 f"X has {table.shape[1]} features, but cluster_centers_ is {centres.shape}."
             )
-        return table, centres
+        return table, self._metric.centres(centres, "cluster_centers_")
 
     @row_by_row
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, of shape (n_samples,)."""
-        return nearest_centres(*self._read_rows(X), self.n_jobs)
+        return self._metric.labels(*self._read_rows(X), self.n_jobs)
 
     @row_by_row
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, of shape (n_samples, n_clusters)."""
-        return distances_to_centres(*self._read_rows(X), self.n_jobs)
+        return self._metric.distances(*self._read_rows(X), self.n_jobs)
 
     @names_columns
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the weighted sum of squared distances to the nearest centres."""
+        """Minus the inertia of these rows, under their nearest centres."""
         table, centres = self._read_rows(X)
-        return -inertia_of(source_for(table, sample_weight, self.n_jobs), centres)
+        source = self._metric.source(table, sample_weight, self.n_jobs)
+        return -inertia_of(source, centres) * self._metric.inertia
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
         """`fit`, and return `labels_`."""

@@ -19,6 +19,7 @@ from fastmix._engine.threads import split
 from fastmix._kernels.distance.lloyd import COUNT, MASS, Clusters, update_means
 from fastmix._kernels.distance.screen import PANEL
 from fastmix._kernels.distance.small_kmeans import lloyd
+from fastmix.cluster._groups import CODES, Forecast, Grouping, suits_groups
 from fastmix.cluster._passes import NO_ANCHORS, Changes, Passes, Survey
 from fastmix.cluster._screens import Screen, frame_for, screen_for
 from fastmix.cluster._small import SmallSource, labels_of
@@ -30,6 +31,8 @@ _MAX_WEAR = 1e4
 _SPARSE_NOISE = 1e-11
 # With less inertia than this share of the centres' squared norms, that rounding can show in it.
 _SPARSE_INERTIA = 1e-17
+_CANCELLED = 1e-12  # a mean of unit rows that is this short is rounding noise
+_LAST_PASSES = 3  # would not repay changing to groups
 _SETTLING_SHARE = 0.01  # of the rows, that move in a pass
 _MOST_WHOLE = 1000  # iterations in one call, which bounds the wait for Ctrl-C
 
@@ -89,8 +92,10 @@ def mean_variance(source: RowSource) -> float:
 class _Run:
     """The state of one run."""
 
-    def __init__(self, source: RowSource, centres: Array, corrects_means: bool) -> None:
-        self.corrects_means = corrects_means
+    def __init__(
+        self, source: RowSource, centres: Array, is_spherical: bool, corrects_means: bool
+    ) -> None:
+        self.is_spherical, self.corrects_means = is_spherical, corrects_means
         self.source, self.frame, self.centres = source, frame_for(source), centres
         self.screen = screen_for(source, len(centres), self.frame)
         no_sums = np.zeros((len(centres), source.n_features + 2))
@@ -99,6 +104,9 @@ class _Run:
         self.drift[-1] = np.inf  # for unlabelled rows
         self.memories: list[Any] | None = None
         self.has_moved = True  # since the rows were last assigned
+        self.moves = np.zeros(len(centres))  # the last ones, in the frame
+        self.forecast: Forecast | None = None
+        self.grouping: Grouping | None = None
 
     def _fresh_clusters(self, centres: Array, sums: Array) -> Clusters:
         return Clusters(np.array(_anchors_at(self.source, centres)), sums, np.zeros((len(sums), 2)))
@@ -109,11 +117,20 @@ class _Run:
             self.screen = Screen(self.frame, passes.codes)
         return passes
 
+    def consider_groups(self) -> None:
+        """Change for good to a bound for each group of centres, if that has become faster."""
+        sizes = self.clusters.sums[:, COUNT]
+        self.forecast = self.forecast or Forecast(self.source, self.centres, sizes, self.frame)
+        if self.forecast.favours_groups(self.moves, self.screen.codes):
+            self.grouping, self.screen = Grouping(self.source, sizes), Screen(self.frame, CODES)
+            self.memories = [memory._replace(packed=None) for memory in self.memories or []]
+
     def reassign(self) -> Changes:
-        passes = self._labelling()
-        step = functools.partial(
-            passes.reassign, self.drift.astype(np.float32), self.clusters.anchors
-        )
+        passes, anchors = self._labelling(), self.clusters.anchors
+        step: Any = functools.partial(passes.reassign, self.drift.astype(np.float32), anchors)
+        if self.grouping:
+            groups = self.grouping.packed(passes.centres.probes)
+            step = functools.partial(self.grouping.reassign, passes, groups, anchors)
         changes, self.memories = self.source.reduce_with_state(
             step, _merge_changes, passes.cycles_per_row, self.memories
         )
@@ -163,7 +180,9 @@ class _Run:
         means, moves, wear = self._apply(changes)
         counts = self.clusters.sums[:, COUNT]
         if all_of(counts) and largest(wear) < _MAX_WEAR and not self.corrects_means:
-            return self._record_moves(means, moves), False
+            return self.move_to(
+                self._on_sphere(means)
+            ) if self.is_spherical else self._record_moves(means, moves), False
         # Twice, so that the mean of equal rows is exactly that row and none of them looks far off.
         means, _ = self._refresh(np.where(np.isfinite(means), means, self.centres))
         means, found = self._refresh(means)
@@ -177,7 +196,15 @@ class _Run:
         if len(refilled):
             means[refilled] = self.source.rows_at(found.farthest_positions[donors]).X
             self.clusters.anchors[refilled] = _anchors_at(self.source, means[refilled])
-        return self.move_to(means), len(refilled) > 0
+        return self.move_to(self._on_sphere(means) if self.is_spherical else means), len(
+            refilled
+        ) > 0
+
+    def _on_sphere(self, means: Array) -> Array:
+        """The means at length 1. A centre stays if its rows cancel."""
+        lengths = np.sqrt(np.einsum("cj,cj->c", means, means))[:, None]
+        is_moved = (lengths > _CANCELLED) & (means != self.centres).any(axis=1, keepdims=True)
+        return np.where(is_moved, means / lengths, self.centres)
 
     def move_to(self, centres: Array) -> float:
         steps = np.abs(centres - self.centres)
@@ -186,6 +213,9 @@ class _Run:
         return self._record_moves(centres, longest * np.sqrt((steps * steps).sum(axis=1)))
 
     def _record_moves(self, centres: Array, moves: Array) -> float:
+        self.moves = moves * (self.frame.scale * (1 + 1e-9))
+        if self.grouping:
+            self.grouping.note_moves(self.moves)
         # By the triangle inequality, a lead shrinks by at most its centre's move and one other's.
         squares, fastest = sum((moves * moves).tolist()), moves.argmax()
         longest = moves[fastest]
@@ -202,11 +232,18 @@ def _iterate(
     max_iter: int,
     tolerance: float,
     advance: Advance,
+    is_spherical: bool = False,
     corrects_means: bool = False,
 ) -> tuple[_Run, int]:
     """Iterate until no label changes, or the squared moves add up to at most `tolerance`."""
-    run, n_iter = _Run(source, np.array(centres, np.float64, order="C"), corrects_means), 0
+    run, n_iter = (
+        _Run(source, np.array(centres, np.float64, order="C"), is_spherical, corrects_means),
+        0,
+    )
+    may_group = suits_groups(source, len(centres))
     while n_iter < max_iter:
+        if may_group and not run.grouping and 2 <= n_iter <= max_iter - _LAST_PASSES:
+            run.consider_groups()
         n_iter += 1
         sums, n_changed = run.reassign()
         shift, refilled = run.update(sums)
@@ -239,24 +276,38 @@ def _run_whole(
 
 
 def run_lloyd(
-    source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
+    source: RowSource,
+    centres: Array,
+    max_iter: int,
+    tolerance: float,
+    advance: Advance,
+    *,
+    is_spherical: bool = False,
 ) -> Clustering:
-    if found := _run_whole(source, centres, max_iter, tolerance):
+    """Lloyd's algorithm from these centres. If it `is_spherical`, they are kept at length 1."""
+    if not is_spherical and (found := _run_whole(source, centres, max_iter, tolerance)):
         advance(found.n_iter)
         return found
-    return _run_in_passes(source, centres, max_iter, tolerance, advance)
+    return _run_in_passes(source, centres, max_iter, tolerance, advance, is_spherical)
 
 
 @np.errstate(all="ignore")  # here and below, empty clusters and overflow are dealt with explicitly
 def _run_in_passes(
-    source: RowSource, centres: Array, max_iter: int, tolerance: float, advance: Advance
+    source: RowSource,
+    centres: Array,
+    max_iter: int,
+    tolerance: float,
+    advance: Advance,
+    is_spherical: bool,
 ) -> Clustering:
-    run, n_iter = _iterate(source, centres, max_iter, tolerance, advance)
+    run, n_iter = _iterate(source, centres, max_iter, tolerance, advance, is_spherical)
     found = run.survey(run.centres, NO_ANCHORS)
     if source.is_sparse:
         norms = np.einsum("c,cj,cj->", found.sums[:, MASS], run.centres, run.centres)
         if 0 < found.inertia.sum() < _SPARSE_INERTIA * norms:
-            run, n_iter = _iterate(source, centres, max_iter, tolerance, advance, True)
+            run, n_iter = _iterate(
+                source, centres, max_iter, tolerance, advance, is_spherical, True
+            )
             found = run.survey(run.centres, NO_ANCHORS)
     n_filled = int(np.count_nonzero(found.sums[:, COUNT]))
     return Clustering(run.centres, float(found.inertia.sum()), n_iter, n_filled, run.finish())

@@ -69,7 +69,7 @@ def sparse_squares(block: RowBlock, centres: SparseCentres, n_jobs: int | None) 
     return squares[:, : centres.n_centres]
 
 
-def _added_up(by_part: Array) -> Array:
+def added_up(by_part: Array) -> Array:
     return by_part[0] if len(by_part) == 1 else by_part.sum(axis=0)
 
 
@@ -108,7 +108,7 @@ class Passes(NamedTuple):
         screened = (1, 1) if isinstance(self.centres, SparseCentres) else self.shape
         return _scratch(division.n_workers, *screened, self.codes)
 
-    def _divide(self, block: RowBlock, anchors: Array) -> tuple[Split, Array]:
+    def divide(self, block: RowBlock, anchors: Array) -> tuple[Split, Array]:
         """The parts, and zero sums for each."""
         count, n_features = self.shape
         n_cells = (
@@ -145,7 +145,7 @@ class Passes(NamedTuple):
         self, drift: Array, anchors: Array, block: RowBlock, memory: lloyd.Memory | None
     ) -> tuple[Changes, lloyd.Memory]:
         count, memory = self.shape[0], self._ready(memory, block)
-        division, sums = self._divide(block, anchors)
+        division, sums = self.divide(block, anchors)
         n_changed, work = np.empty(division.n_parts, np.int64), self._work(division)
         lloyd.reassign(
             division,
@@ -159,7 +159,7 @@ class Passes(NamedTuple):
             sums,
             n_changed,
         )
-        return Changes(_added_up(sums[:, :count]), sum(n_changed.tolist())), memory
+        return Changes(added_up(sums[:, :count]), sum(n_changed.tolist())), memory
 
     def _label(self, block: RowBlock, labels: Array) -> tuple[bool, int]:
         """Says whether any row may not be finite, and how many exact distances were needed."""
@@ -178,7 +178,7 @@ class Passes(NamedTuple):
         return labels
 
     def _measure(self, anchors: Array, block: RowBlock, labels: Array) -> list[Array]:
-        count, (division, sums) = self.shape[0], self._divide(block, anchors)
+        count, (division, sums) = self.shape[0], self.divide(block, anchors)
         shape = division.n_parts, count + _GAP
         found = lloyd.Findings(sums, np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64))
         lloyd.survey(
@@ -194,4 +194,4 @@ class Passes(NamedTuple):
     def survey(self, anchors: Array, block: RowBlock, labels: Array) -> Survey:
         sums, inertia, distances, rows = self._measure(anchors, block, labels)
         farthest = block.start + rows[distances.argmax(axis=0), np.arange(self.shape[0])]
-        return Survey(_added_up(sums), _added_up(inertia), distances.max(axis=0), farthest)
+        return Survey(added_up(sums), added_up(inertia), distances.max(axis=0), farthest)

@@ -28,7 +28,7 @@ from fastmix._kernels.distance.screen import (
 from fastmix._kernels.distance.sparse import CENTRE_LANES, SparseCentres, transpose_centres
 
 # Where integer codes repay making them, and are still precise enough.
-_INTEGER_FEATURES, _INTEGER_CLUSTERS, _INTEGER_ROWS = range(12, 4096), 24, 1024
+INTEGER_FEATURES, _INTEGER_CLUSTERS, _INTEGER_ROWS = range(12, 4096), 24, 1024
 _BYTE_CELLS, _BYTE_PRODUCTS = 4096, 2e8  # of the centres, and in a pass
 _MOST_IMBALANCE = 8.0
 
@@ -53,7 +53,7 @@ def screen_for(source: RowSource, n_clusters: int, frame: Frame) -> Screen:
     if (
         not HAS_SHORT_DOT
         or source.is_sparse
-        or source.n_features not in _INTEGER_FEATURES
+        or source.n_features not in INTEGER_FEATURES
         or n_clusters < _INTEGER_CLUSTERS
         or source.n_rows < _INTEGER_ROWS
     ):

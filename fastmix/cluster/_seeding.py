@@ -3,7 +3,7 @@
 Random numbers are used as scikit-learn uses them.
 """
 
-import math
+import contextlib
 
 import numpy as np
 
@@ -13,41 +13,34 @@ from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._kernels.distance.screen import PANEL
 from fastmix.cluster._oversampling import draw_distinct, oversample
+from fastmix.cluster._screened_trials import ScreenedTrials, suits_screened_trials
 from fastmix.cluster._small import SmallSource, for_kmeans, small_seeds, trials_per_seed
-from fastmix.cluster._trials import Trials, trials_for
+from fastmix.cluster._trials import TooCoarseError, Trials, trials_for
 
 _FETCHED_CELLS, _FETCHED_ROWS = 1 << 19, 1 << 14
-# Of the first seed's potential. Below it, rounding rows to float32 can move distances by 1%.
-_FLOAT32_POTENTIAL = 1e-10
 
 
-def _draw(trials: Trials, potentials: Array, winner: int, uniforms: Array) -> Array:
+def _draw(trials: Trials | ScreenedTrials, potentials: Array, uniforms: Array) -> Array:
     """Positions of rows, drawn in proportion to their shares of the panels' `potentials`."""
     running = potentials.cumsum()
     targets = uniforms * running[-1]
     panels = running[:-1].searchsorted(targets, side="right")
-    within = trials.shares(panels, winner).cumsum(axis=1, dtype=np.float64)
+    within = trials.shares(panels).cumsum(axis=1, dtype=np.float64)
     # Rounding must not push a target past the panel's last row that has any share.
     remainders = targets - running[panels] + potentials[panels]
     targets = np.minimum(remainders, within[:, -1] * (1 - 1e-15))
     return panels * PANEL + (within > targets[:, None]).argmax(axis=1)
 
 
-def _greedy_seeds(trials: Trials, first: int, uniforms: Array) -> Array | None:
-    """The seeds' positions, or None if the trials' dtype is too coarse for the rows."""
-    seeds, candidates, winner, least = [], np.array([first], np.int64), 0, -math.inf
-    while True:
-        potentials = trials.potentials(candidates, winner)
-        totals = np.einsum("ps->s", potentials)[: len(candidates)]
-        winner = int(totals.argmin())
-        seeds.append(candidates[winner])
-        if len(seeds) > len(uniforms):
-            return np.array(seeds, np.int64)
-        if len(seeds) == 1 and trials.dtype == np.float32:
-            least = _FLOAT32_POTENTIAL * totals[winner]
-        if totals[winner] <= least:
-            return None
-        candidates = _draw(trials, potentials[:, winner], winner, uniforms[len(seeds) - 1])
+def _greedy_seeds(trials: Trials | ScreenedTrials, first: int, uniforms: Array) -> Array:
+    """The seeds' positions."""
+    seeds = np.full(len(uniforms) + 1, first, np.int64)
+    potentials = trials.add_best(seeds[:1])[1]
+    for i, own in enumerate(uniforms, 1):
+        candidates = _draw(trials, potentials, own)
+        winner, potentials = trials.add_best(candidates)
+        seeds[i] = candidates[winner]
+    return seeds
 
 
 def _fetched_if_small(source: RowSource) -> RowSource:
@@ -71,11 +64,13 @@ def plusplus_seeds(
         rows.check_finite()
         return rows.rows_at(np.array([first], np.int64))
     uniforms = rng.random_sample((count - 1, n_trials))
-    seeds = _greedy_seeds(trials_for(rows, n_trials, is_exact=False), first, uniforms)
-    if seeds is None:
-        seeds = _greedy_seeds(trials_for(rows, n_trials, is_exact=True), first, uniforms)
-    assert seeds is not None
-    return rows.rows_at(seeds)
+    if suits_screened_trials(rows, count):
+        return rows.rows_at(_greedy_seeds(ScreenedTrials(rows, n_trials), first, uniforms))
+    with contextlib.suppress(TooCoarseError):
+        return rows.rows_at(
+            _greedy_seeds(trials_for(rows, n_trials, is_exact=False), first, uniforms)
+        )
+    return rows.rows_at(_greedy_seeds(trials_for(rows, n_trials, is_exact=True), first, uniforms))
 
 
 def random_seeds(

@@ -1,8 +1,10 @@
 """Rounds of greedy k-means++: how near each row would be to a seed if a trial row became one."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastmix._data.checks import FLOAT32, FLOAT64
 from fastmix._data.local import LocalSource
@@ -12,19 +14,25 @@ from fastmix._engine.memory import Array, aligned_zeros
 from fastmix._engine.target import BLOCK
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.screen import PANEL, FloatPanels
+from fastmix._kernels.distance.screened_seeding import FARTHEST
 from fastmix._kernels.distance.seeding import try_seeds
 from fastmix.cluster._passes import sparse_squares
 from fastmix.cluster._screens import frame_for, pack_sparse_centres
 
-_FARTHEST = 2.0**400  # in the frame: it leaves room for squares, weights and sums in float64
+# Of the first seed's potential. Below it, rounding rows to float32 can move distances by 1%.
+_FLOAT32_POTENTIAL = 1e-10
 _CELLS_PER_READ = 1 << 20
 
 
-def _by_panel(values: Array, dtype: np.dtype) -> Array:
+def by_panel(values: Array, dtype: DTypeLike) -> Array:
     """One value, or one row, for each lane of whole panels. The padding is 0."""
     padded = aligned_zeros((round_up(len(values), PANEL), *values.shape[1:]), dtype)
     padded[: len(values)] = values
     return padded.reshape(-1, PANEL, *values.shape[1:])
+
+
+class TooCoarseError(ArithmeticError):
+    """The rows lie so near the seeds that float32 cannot tell their distances."""
 
 
 class Trials(ABC):
@@ -33,6 +41,18 @@ class Trials(ABC):
     def __init__(self, source: LocalSource, n_trials: int, dtype: np.dtype) -> None:
         self.source, self.dtype, self.frame = source, dtype, frame_for(source)
         self.n_panels, self.n_slots = -(-source.n_rows // PANEL), round_up(n_trials, BLOCK)
+        self.winner, self.least_potential = 0, math.nan
+
+    def add_best(self, candidates: Array) -> tuple[int, Array]:
+        """Make a seed of the best candidate. Returns its place, and each panel's new potential."""
+        potentials = self.potentials(candidates, self.winner)
+        totals = np.einsum("ps->s", potentials)[: len(candidates)]
+        self.winner = int(totals.argmin())
+        if math.isnan(self.least_potential) and self.dtype == FLOAT32:
+            self.least_potential = _FLOAT32_POTENTIAL * totals[self.winner]
+        if totals[self.winner] <= self.least_potential:
+            raise TooCoarseError
+        return self.winner, potentials[:, self.winner]
 
     @abstractmethod
     def potentials(self, candidates: Array, last_winner: int) -> Array:
@@ -43,8 +63,8 @@ class Trials(ABC):
         """
 
     @abstractmethod
-    def shares(self, panels: Array, winner: int) -> Array:
-        """Each row's part of those sums, in these panels, for the candidate `winner`."""
+    def shares(self, panels: Array) -> Array:
+        """Each row's part of these panels' potentials."""
 
     def _unreached(self, n_panels: int) -> Array:
         closest = aligned_zeros((n_panels, self.n_slots, PANEL), self.dtype)
@@ -55,8 +75,8 @@ class Trials(ABC):
         """Dense rows as (panels, features, lanes)."""
         if self.dtype == FLOAT64:  # not moved to the frame's origin, which would round them
             with np.errstate(over="ignore"):
-                scaled = np.clip(rows.X * np.float64(self.frame.scale), -_FARTHEST, _FARTHEST)
-            return _by_panel(scaled, FLOAT64).swapaxes(1, 2).copy()
+                scaled = np.clip(rows.X * np.float64(self.frame.scale), -FARTHEST, FARTHEST)
+            return by_panel(scaled, FLOAT64).swapaxes(1, 2).copy()
         panels = pack_panels(rows.X, self.frame, FloatPanels, self.source.n_jobs)
         if may_hold_non_finite(panels):
             rows.check_finite()
@@ -83,11 +103,11 @@ class _ResidentTrials(Trials):
     def __init__(self, source: LocalSource, n_trials: int, dtype: np.dtype) -> None:
         super().__init__(source, n_trials, dtype)
         self.rows = source.whole()
-        self.weights = _by_panel(self.rows.all_weights(), dtype)
+        self.weights = by_panel(self.rows.all_weights(), dtype)
         self.closest = self._unreached(self.n_panels)
 
-    def shares(self, panels: Array, winner: int) -> Array:
-        return self.closest[panels, winner] * self.weights[panels]
+    def shares(self, panels: Array) -> Array:
+        return self.closest[panels, self.winner] * self.weights[panels]
 
 
 class _ArrayTrials(_ResidentTrials):
@@ -106,7 +126,7 @@ class _SparseTrials(_ResidentTrials):
         trials = pack_sparse_centres(source.rows_at(candidates).X, scale, source.n_jobs)
         so_far = self.closest[:, last_winner].copy()
         for slot, squares in enumerate(sparse_squares(self.rows, trials, source.n_jobs).T):
-            np.fmin(squares * scale * scale, _FARTHEST**2, out=padded[: source.n_rows])
+            np.fmin(squares * scale * scale, FARTHEST**2, out=padded[: source.n_rows])
             np.minimum(padded.reshape(-1, PANEL), so_far, out=self.closest[:, slot])
         return np.einsum("psl,pl->ps", self.closest, self.weights)
 
@@ -126,7 +146,7 @@ class _MappedTrials(Trials):
         codes = self._encode(rows)
         closest = self._unreached(len(codes))
         closest[:, 0] = self.so_far[start:stop]
-        return codes, _by_panel(rows.all_weights(), self.dtype), closest
+        return codes, by_panel(rows.all_weights(), self.dtype), closest
 
     def potentials(self, candidates: Array, last_winner: int) -> Array:
         winner = None if self.slots is None else self.slots[[last_winner] * BLOCK]
@@ -142,12 +162,12 @@ class _MappedTrials(Trials):
             potentials[panels] = self._try(codes, weights, self.slots, 0, closest)
         return potentials
 
-    def shares(self, panels: Array, winner: int) -> Array:
+    def shares(self, panels: Array) -> Array:
         assert self.slots is not None
         parts = zip(*(self._read(panel, panel + 1) for panel in panels.tolist()), strict=True)
         codes, weights, closest = map(np.concatenate, parts)
         self._try(codes, weights, self.slots, 0, closest)
-        return closest[:, winner] * weights
+        return closest[:, self.winner] * weights
 
 
 def trials_for(source: LocalSource, n_trials: int, *, is_exact: bool) -> Trials:

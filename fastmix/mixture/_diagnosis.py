@@ -27,7 +27,7 @@ from fastmix.mixture._em import Mixture, Problem, Run
 
 PREVIEW_ROWS = 2048
 CYCLES_PER_CELL = 1000  # overstated, to keep each block's copies small
-_FEWEST_PREVIEWED = 20
+_FEWEST_PREVIEWED, _PREVIEWED_EACH = 20, 100  # of one component, and of the average one
 _MOST_NOISE = 0.95
 # Of a Gaussian's rows 48% lie beyond half its variance, and 16% if that is four times too wide.
 _USUAL_SHARE = 0.3
@@ -83,7 +83,7 @@ def cell_sums(labels: Array, n_components: int, *terms: Array) -> Array:
 
 
 def _farthest(tail: _Tail) -> _Tail:
-    """Cut the tail down to one entry more than can be outliers, the farthest first.
+    """Cut the tail down to one entry more than can be outliers.
 
     Of the copies of the farthest value, as of a fill value, one entry stands for all.
     """
@@ -94,9 +94,9 @@ def _farthest(tail: _Tail) -> _Tail:
     copies = (weights * is_copy).sum(axis=0)
     offsets, weights = offsets * ~is_copy, weights * ~is_copy
     offsets[first], weights[first] = farthest, copies
-    sizes, count = -np.abs(offsets), min(MOST_OUTLIERS + 1, len(offsets))
-    order = sizes.argpartition(count - 1, axis=0)[:count]
-    order = order[sizes[order, columns].argsort(axis=0), columns]
+    if len(offsets) <= MOST_OUTLIERS + 1:
+        return _Tail(totals, offsets, weights)
+    order = (-np.abs(offsets)).argpartition(MOST_OUTLIERS, axis=0)[: MOST_OUTLIERS + 1]
     return _Tail(totals, *(part[order, columns] for part in (offsets, weights)))
 
 
@@ -124,22 +124,32 @@ def _merge_tails(a: dict[int, _Tail], b: dict[int, _Tail]) -> dict[int, _Tail]:
     return a | b | {c: merged(a[c], b[c]) for c in a.keys() & b.keys()}
 
 
-def _suspects(problem: Problem, mixture: Mixture, has_guests: bool) -> Array:
-    """For each component and column, whether there is room for outliers.
+def _guests_hosts(mixture: Mixture, hosts: Mixture, n_jobs: int | None, block: RowBlock) -> Array:
+    """Which of the hosts get rows that belong to components that they lack."""
+    guests = np.flatnonzero(hosts.log_weights[mixture.labels(block, n_jobs)] == -np.inf)
+    labels = hosts.labels(block.at(guests), n_jobs) if len(guests) else guests
+    return np.bincount(labels, minlength=len(hosts.log_weights)) > 0
 
-    With `has_guests`, components are judged on rows that they were not fitted to.
+
+def _suspects(problem: Problem, mixture: Mixture, hosts: Mixture, cost: float) -> Array:
+    """For each of the hosts and each column, whether there is room for outliers.
+
+    The hosts are the mixture, or some of its components, which then take the others' rows too.
     """
     source, means = problem.source, mixture.state.means
-    if has_guests or source.n_rows <= PREVIEW_ROWS:
+    n_previewed = max(PREVIEW_ROWS, _PREVIEWED_EACH * len(means))
+    if source.n_rows <= n_previewed:
         return np.ones(means.shape, bool)
     variances = np.broadcast_to(problem.kind.diagonals(mixture.gaussians.covariances), means.shape)
-    rows = source.preview(PREVIEW_ROWS)
-    labels = mixture.labels(rows, source.sample_n_jobs)
+    rows = source.preview(n_previewed)
+    labels = hosts.labels(rows, source.sample_n_jobs)
     n_rows, reach = np.bincount(labels, minlength=len(means))[:, None], np.sqrt(variances / 2)
     is_beyond = np.abs(rows.X - means.take(labels, 0)) > reach.take(labels, 0)
-    return (cell_sums(labels, len(means), is_beyond)[0] < _USUAL_SHARE * n_rows) | (
-        n_rows < _FEWEST_PREVIEWED
-    )
+    is_unknown = n_rows < _FEWEST_PREVIEWED
+    if hosts is not mixture:
+        summarise = functools.partial(_guests_hosts, mixture, hosts, source.n_jobs)
+        is_unknown |= source.reduce(summarise, operator.or_, cost)[:, None]
+    return (cell_sums(labels, len(means), is_beyond)[0] < _USUAL_SHARE * n_rows) | is_unknown
 
 
 class _Group(NamedTuple):
@@ -211,21 +221,21 @@ def find_outliers(problem: Problem, mixture: Mixture) -> list[Outliers]:
     """
     source, columns, hosts = problem.source, problem.profile, mixture
     is_small = mixture.state.mass * source.n_observations < WELL_FILLED
-    if has_guests := any_of(is_small):
+    if any_of(is_small):
         if all_of(is_small):
             return []
         hosts = mixture.copy()
         hosts.log_weights[is_small] = -np.inf
-    is_suspect = _suspects(problem, hosts, has_guests)
+    cost = (
+        cycles_per_row(problem.kind, careful_plan(source.n_features), len(is_small))
+        + CYCLES_PER_CELL * source.n_features
+    )
+    is_suspect = _suspects(problem, mixture, hosts, cost)
     if not (
         any_of(is_suspect)
         and any_of(is_suspect := is_suspect & ~is_small[:, None] & ~columns.is_constant)
     ):
         return []
-    cost = (
-        cycles_per_row(problem.kind, careful_plan(source.n_features), len(is_small))
-        + CYCLES_PER_CELL * source.n_features
-    )
     tails = source.reduce(
         functools.partial(_tails, hosts, is_suspect, source.n_jobs), _merge_tails, cost
     )

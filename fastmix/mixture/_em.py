@@ -4,7 +4,6 @@ Small tables in memory are stepped by compiled code. For all others, Python take
 the source's blocks, under the fastest accurate plan, and calls the same M-step and `advance`.
 """
 
-import contextlib
 import functools
 import math
 import operator
@@ -20,7 +19,7 @@ from fastmix._data.progress import Advance, silent
 from fastmix._data.sources import RowBlock, RowSource
 from fastmix._engine.memory import Array
 from fastmix._engine.threads import serial_blas
-from fastmix._gaussian.covariance import CovarianceType, NotPositiveDefiniteError, check_factorised
+from fastmix._gaussian.covariance import CovarianceType, check_factorised
 from fastmix._gaussian.estimation import (
     Labeller,
     Summariser,
@@ -42,6 +41,7 @@ from fastmix._gaussian.plan import (
     gappy_plan,
     is_small_fit,
 )
+from fastmix._gaussian.sparse import BLOCK_COST
 from fastmix._kernels.gaussian import iterate, state
 from fastmix._kernels.gaussian.columns import Columns
 from fastmix._kernels.gaussian.m_step import m_step
@@ -49,6 +49,8 @@ from fastmix._kernels.gaussian.shrinkage import is_thin, shrink
 from fastmix._kernels.gaussian.state import MOST_BOUNDS, Pass, Prior, Rule, State
 from fastmix._kernels.gaussian.volumes import EXACT, ROUGH
 from fastmix.mixture._floors import Floor
+from fastmix.mixture._skipping import Skipping
+from fastmix.mixture._steps import Steps
 
 # A step's gain per row at which "auto" stops: 100 more would add 1e-5, if gains grew tenfold as
 # they can near a saddle point. Being per row, it does not depend on the scale of the weights.
@@ -191,6 +193,12 @@ class Problem:
             twin._bound_pass = None
         return twin
 
+    def summed_over(self, rows: RowSource) -> "Problem":
+        """For passes only: the same rule, on other rows that have the same sums."""
+        twin = self.replace(source=rows)
+        twin._rule = self.rule
+        return twin
+
     @property
     def profile(self) -> Columns:
         assert self.columns, "only automatic settings and searches need the columns' profile"
@@ -304,7 +312,7 @@ class Problem:
             )
         )
 
-    def _plan_for(self, gaussians: Gaussians) -> Plan:
+    def plan_for(self, gaussians: Gaussians) -> Plan:
         if self.source.has_gaps:
             return gappy_plan(self.source.n_features)
         if self.is_small:
@@ -319,6 +327,7 @@ class Problem:
         previous: State,
         end: State,
         blend: Blend | None = None,
+        cost: float | None = None,
     ) -> tuple[float, Plan]:
         """The mean score and the next plan, after a step into `end` about the means `start`."""
 
@@ -329,25 +338,39 @@ class Problem:
             return self.mixture_of(end).gaussians
 
         found = estimate(
-            self.source, self.kind, summariser, plan, start, fit, plans_ahead=not self.is_small
+            self.source,
+            self.kind,
+            summariser,
+            plan,
+            start,
+            fit,
+            plans_ahead=not self.is_small,
+            cost=cost,
         )
         return found.score / self.source.n_rows, found.plan
 
-    def _step_from(
-        self, start: State, plan: Plan | None, end: State, blend: Blend | None = None
+    def step_from(
+        self,
+        start: State,
+        plan: Plan | None,
+        end: State,
+        blend: Blend | None = None,
+        skipping: Skipping | None = None,
     ) -> tuple[float, Plan]:
         old = self.mixture_of(start).gaussians
-        summariser = expected(old, start.log_weights, self.source.n_jobs)
-        score, plan = self._step_by_blocks(
-            summariser, plan or self._plan_for(old), old.means, start, end, blend
-        )
+        plan, cost = plan or self.plan_for(old), None
+        if skipping and (summariser := skipping.summariser(old, start.log_weights, plan)):
+            plan, cost = plan._replace(is_expanded=False), BLOCK_COST
+        else:
+            summariser = expected(old, start.log_weights, self.source.n_jobs)
+        score, plan = self._step_by_blocks(summariser, plan, old.means, start, end, blend, cost)
         with serial_blas(start.sizes.height**3):
             return iterate.bound_of(self.rule, start, score, end), plan
 
     def step(self, mixture: Mixture, blend: Blend | None = None) -> tuple[float, Mixture]:
         """The bound, and the mixture after one step."""
         end = State(self.rule.sizes)
-        return self._step_from(mixture.state, None, end, blend)[0], self.mixture_of(end)
+        return self.step_from(mixture.state, None, end, blend)[0], self.mixture_of(end)
 
     def from_labels(self, labels: Labeller | Array, references: Array) -> Mixture:
         """The mixture of a partition of the rows. Each reference lies in or near its cell."""
@@ -395,7 +418,7 @@ class Problem:
 
     def _drive(self, run: state.Run, start: Mixture, max_iter: int, advance: Advance) -> Run:
         run.current.assign(start.state)
-        rule, rows, plan = self.rule, self._in_memory(), None
+        rule, rows, steps = self.rule, self._in_memory(), Steps(self, run)
         rule.constraint.tolerance = ROUGH if run.is_accelerated else EXACT
         bounds: list[float] = []
         while len(bounds) < max_iter and not run.is_converged:
@@ -403,22 +426,11 @@ class Problem:
             with serial_blas(rule.sizes.height**3 if rows else 0):
                 is_done = rows and iterate.iterate(rule, rows, run)
             if not is_done:
-                plan = self.advance_by_blocks(run, plan)
+                steps.advance(is_last=len(bounds) + run.n_bounds + 1 == max_iter)
             new, run.n_bounds = run.bounds[: run.n_bounds].tolist(), 0
             bounds += new
             report(new, advance)
         return Run(self.mixture_of(run.current.copy()), bounds, bool(run.is_converged))
-
-    def advance_by_blocks(self, run: state.Run, plan: Plan | None) -> Plan | None:
-        """Take one step of the run. `plan`, like the result, suits the run's current mixture."""
-        bound, next_plan = -math.inf, plan
-        if not run.streak:
-            bound, next_plan = self._step_from(run.current, plan, run.stepped)
-        else:
-            with contextlib.suppress(NotPositiveDefiniteError):
-                bound, next_plan = self._step_from(run.extrapolated, None, run.stepped)
-        with serial_blas(run.sizes.height**3):
-            return next_plan if iterate.advance(self.rule, run, bound) else plan
 
 
 def _known_shares(source: RowSource) -> Array:

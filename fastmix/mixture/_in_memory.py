@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmix._data.conversion import as_float_rows
 from fastmix._data.dense import ArraySource, in_memory
 from fastmix._data.randomness import RandomNumbers
 from fastmix._data.sources import ALL_ONES, RowSource
@@ -43,6 +44,7 @@ from fastmix.mixture._em import (
     write_plain_rule,
 )
 from fastmix.mixture._floors import Floor
+from fastmix.mixture._steps import Steps
 
 _FEW_ROWS = 256  # that it costs little to sort
 _FEW_CLUSTERS, _MOST_SEED_TRIALS = 8, 32
@@ -80,6 +82,13 @@ def _without_repeats(source: ArraySource) -> ArraySource:
     distinct = ArraySource(values[ends[1:], None], ends[1:] - ends[:-1] + 0.0, source.n_jobs)
     distinct.n_observations = source.n_observations
     return distinct
+
+
+def _most_copies(columns: Array) -> Array:
+    """For each column, the number of copies of its commonest value."""
+    values = np.sort(columns)
+    ends = (np.flatnonzero(np.concatenate([[True], own[1:] != own[:-1], [True]])) for own in values)
+    return np.array([np.diff(own).max() for own in ends])
 
 
 class InMemoryFit:
@@ -248,6 +257,11 @@ class HostedSearch:
         own = self.own = InMemoryFit(_sizes(source, kind, count), source.has_weights, is_bound)
         own.load_rows(source)
         own.load_rule(problem)
+        if count > _FEW_CLUSTERS:
+            own.fit.heaviest_values[:] = (
+                _most_copies(own.table.columns[:, : source.n_rows])
+                * source.whole().all_weights().max()
+            )
         rows = copy.copy(source)
         if len(own.order):
             rows.X = read_only(rows.X[own.order])
@@ -260,11 +274,11 @@ class HostedSearch:
     def _serve(self, request: int) -> bool:
         """Take a step for the compiled fit."""
         problem, fit, run, n_rows = self.problem, self.fit, self.own.run, self.problem.source.n_rows
-        partition, plan = self.own.rows.partition[:n_rows], None
+        partition = self.own.rows.partition[:n_rows]
         try:
             if request == KMEANS:
-                X = fit.view.columns[:, :n_rows].T.astype(problem.source.dtype, order="C")
                 source = problem.source
+                X = as_float_rows(fit.view.columns.T, source.n_jobs, source.dtype)[:n_rows]
                 view = ArraySource(X, self.weights if source.has_weights else None, source.n_jobs)
                 seeds = plusplus_seeds(
                     view, problem.n_components, self.rng, _seed_trials(problem.n_components)
@@ -273,8 +287,9 @@ class HostedSearch:
             elif request == PARTITION:
                 run.current.assign(problem.from_labels(partition, fit.centres).state)
             else:
+                steps = Steps(problem, run)
                 while run.n_bounds < run.most_bounds and not run.is_converged:
-                    plan = problem.advance_by_blocks(run, plan)
+                    steps.advance(is_last=run.n_bounds + 1 == run.most_bounds)
         except NotPositiveDefiniteError as error:
             self.failure = error
             return False

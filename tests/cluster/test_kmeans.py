@@ -29,7 +29,9 @@ SEEDED_BY_ROW = {
 }
 
 
-@parametrize_with_checks([KMeans()], expected_failed_checks=lambda _: SEEDED_BY_ROW)
+@parametrize_with_checks(
+    [KMeans(), KMeans(metric="cosine")], expected_failed_checks=lambda _: SEEDED_BY_ROW
+)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -26,7 +26,7 @@ from fastmix._kernels.tile import list_rows
 
 MASS, COUNT = -2, -1
 # Covers the rounding of the drift to float32, now and when it is compared.
-_ROUND_DOWN = 1 - 2.0**-21
+ROUND_DOWN = 1 - 2.0**-21
 
 
 class Memory(NamedTuple):
@@ -54,7 +54,7 @@ def _add_row(
 
 
 @inline
-def _move_rows(
+def move_rows(
     centres: Any, X: Any, weights: Array, labels: Array, moves: Array, anchors: Array, sums: Array
 ) -> None:
     """`moves` lists rows and their new labels."""
@@ -80,7 +80,7 @@ def _renew(
 ) -> int:
     """Set the expiries of `rows`, which are panel p unless it is negative. Marks the movers."""
     chosen = load(winners, (0,), 1, PANEL)
-    expiries = (gather(drift, chosen) + load(leads, (0,), 1, PANEL)) * _ROUND_DOWN
+    expiries = (gather(drift, chosen) + load(leads, (0,), 1, PANEL)) * ROUND_DOWN
     if p >= 0:
         store(memory.expiries, (p * PANEL,), expiries)
         return lane_bits(load(memory.labels, (p * PANEL,), 1, PANEL) != chosen) & first_bits(count)
@@ -134,7 +134,7 @@ def reassign(
             kept = p if len(memory.packed.codes) else -1
             find_nearest(centres, X, memory.packed, kept, work, worker)
             moved = _renew(memory, drift, p, count, rows, winners, work.leads[worker])
-        _move_rows(centres, X, weights, labels, moves[:n_moves], anchors, sums[part.number])
+        move_rows(centres, X, weights, labels, moves[:n_moves], anchors, sums[part.number])
         changed, n_moves = changed + n_moves, 0
         while moved:
             lane, moved = lowest_bit(moved), moved & moved - 1

@@ -78,14 +78,14 @@ def component_densities(
                 last = whiten(panels, own, mean, j, SHORT_BLOCK, tile, t, strip)
                 squares = add_squares(squares, last)
         # Overflow can give inf - inf. A bad row still shows, as -inf under every component.
-        store(out, (c, t), maximum(fma(squares, -0.5, offset), -math.inf))
+        store(out, (t,), maximum(fma(squares, -0.5, offset), -math.inf))
 
 
 @log_densities.register(FullModel)
 def _full(model: FullModel, work: Workspace, worker: int, n_features: int, span: int) -> None:
     tile, strip, out = work.tile[worker], work.strip[worker], work.resp[worker]
     for c in range(len(model.offsets)):
-        component_densities(model, c, tile, n_features, span, strip, out)
+        component_densities(model, c, tile, n_features, span, strip, out[c])
 
 
 @log_densities.register(DiagonalModel)

@@ -33,6 +33,9 @@ class Fit(Struct):
     rows_needed = number(int)  # by a well-filled component
     counts = Table("n_components")  # of the rows behind each component
 
+    # For each column, a bound on the weight of any one of its values, or 0 if that is not known.
+    heaviest_values = Table("n_features")
+
     rule = Nested(Rule)
     columns = Nested(Columns)
     table = Nested(SmallTable)

@@ -162,7 +162,9 @@ def _full(model: GappyFullModel, work: Workspace, worker: int, n_features: int, 
             store(corrections, (t, 0), correction)
         for c in range(first, min(first + BLOCK, count)):
             _fill_tile(tile, span, gaps, fills, c - first)
-            component_densities(model.complete, c, tile, n_features, span, work.strip[worker], out)
+            component_densities(
+                model.complete, c, tile, n_features, span, work.strip[worker], out[c]
+            )
             for t in range(span):
                 out[c, t] += corrections[t, c - first]
 

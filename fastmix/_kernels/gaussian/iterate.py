@@ -42,7 +42,7 @@ def _is_determined(rule: Rule, state: State) -> bool:
     return has_enough
 
 
-@inline
+@subroutine
 def _squared_length(rule: Rule, start: State, end: State) -> float:
     """A step's squared length in the Fisher metric, which no unit affects, less its rounding noise.
 
@@ -104,12 +104,19 @@ def bound_of(rule: Rule, start: State, mean_score: float, end: State) -> float:
     return variational_bound(rule, start, mean_score, end) if rule.is_variational else mean_score
 
 
+@subroutine
+def _has_overshot(rule: Rule, run: Run, gain: float) -> bool:
+    """Whether the last step went against the whole move that it ends, by the law of cosines."""
+    leap = _squared_length(rule, run.current, run.extrapolated)
+    return _squared_length(rule, run.current, run.stepped) + gain < leap
+
+
 @routine
 def advance(rule: Rule, run: Run, bound: float) -> bool:
     """Judge the step into `run.stepped`, and prepare the next. Says whether it was accepted."""
     start, end = run.extrapolated if run.streak else run.current, run.stepped
     # Half a step's squared length is what the plain step is sure to gain.
-    is_accepted = not run.streak or bound >= run.last_bound + run.last_gain / 2
+    is_accepted = not run.streak or bound >= run.last_bound + run.last_gain / 2 - run.bound_error
     if not is_accepted:
         run.streak = 0
     else:
@@ -120,6 +127,8 @@ def advance(rule: Rule, run: Run, bound: float) -> bool:
             run.is_converged |= (run.is_trial > 0) & (bound + _HORIZON * gain < run.rival)
             streak, run.last_gain = run.streak + 1, gain
             goes_on = gain > _FAST * last and last > 0 and not run.is_converged
+            if goes_on & (run.streak > 0) & (last < run.bound_error):  # the bound cannot tell
+                goes_on = not _has_overshot(rule, run, gain)
             if not (
                 goes_on
                 and _extrapolate(rule, end, run.current, streak / (streak + 2), run.extrapolated)

@@ -60,7 +60,9 @@ def has_spike(fit: Fit, state: State, shrunk: State) -> bool:
             ):
                 values, mean = head(table.columns[j], table.n_rows), state.means[c, j]
                 least = state.mass[c] * table.n_rows / (2 if is_narrow else 4)
-                for side in range(-1, 2, 2):  # such a value lies within two deviations
+                is_ruled_out = 0 < fit.heaviest_values[j] <= least
+                # Such a value lies within two deviations.
+                for side in range(-1, -1 if is_ruled_out else 2, 2):
                     middle = mean + side * deviation
                     is_on_one |= _commonest_weight(values, table.weights, middle, deviation) > least
             fit.collapses.on_one_value[c, j] = is_on_one

@@ -251,6 +251,7 @@ class Run(Struct):
     streak = number(int)  # of extrapolations
     last_gain = number(float)
     last_bound = number(float)
+    bound_error = number(float)  # by which rounding can move a bound
     is_converged = number(bool)
 
     n_bounds = number(int)  # since Python last took them

@@ -1,0 +1,1 @@
+"""Fits with many components or clusters, on large real tables."""
