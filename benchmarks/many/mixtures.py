@@ -78,7 +78,7 @@ def whole_fits(other: Path | None) -> Iterator[dict[str, str]]:
                 "case": case,
                 "seconds": f"{seconds:.2f}",
                 "passes": f"{passes:.0f}",
-                "scikit-learn iterations that the fit costs": f"{seconds / peer_iteration(X, count, kind):.1f}",
+                "in scikit-learn iterations": f"{seconds / peer_iteration(X, count, kind):.1f}",
             }
 
 

@@ -80,9 +80,10 @@ def _many_components(dtype: type) -> None:
 
 
 def _many_centres(dtype: type) -> None:
-    X = _noise(_PLANNED_ROWS, 16, dtype)
-    X[:, 0] += 1e3 * (np.arange(_PLANNED_ROWS) % 2)  # for which seeding refines its codes
-    KMeans(256, max_iter=40, random_state=0).fit(X)
+    X = _noise(_PLANNED_ROWS, 32, dtype)
+    KMeans(384, max_iter=40, random_state=0).fit(X)
+    X[:, 0] += 1e4 * (np.arange(_PLANNED_ROWS) % 2)  # for which seeding refines its codes
+    kmeans_plusplus(X, 256)
 
 
 def _exact_seeding(dtype: type) -> None:

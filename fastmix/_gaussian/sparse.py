@@ -79,53 +79,55 @@ def _batch_rows(kind: CovarianceType, plan: Plan, n_rows: int) -> int:
     return round_up(-(-n_rows // n_batches), WORD_ROWS)
 
 
-def _candidates_in(
-    block: RowBlock,
-    size: int,
-    gaussians: Gaussians,
-    packed: PackedModel,
-    plan: Plan,
-    margin: float,
-    n_jobs: int | None,
-) -> Candidates:
-    count = len(gaussians.means)
-    division, data, work = prepare_launch(block, gaussians.kind, plan, count, n_jobs)
-    n_batches = -(-block.n_rows // size)
-    division = division._replace(part_size=size, n_parts=n_batches)
-    division = division._replace(
-        n_launches=max(min(division.n_launches, n_batches // division.n_workers), 1)
-    )
-    marks = np.zeros((-(-block.n_rows // WORD_ROWS), count), np.int64)
-    counts = np.zeros((n_batches, count + 1), np.int64)
-    mark_candidates(division, data, packed.model, margin, work, marks, counts)
-    lengths = -(-counts // BLOCK) * BLOCK
-    starts = lengths.cumsum().reshape(lengths.shape) - lengths
-    rows = np.full(starts[-1, -1] + WORD_ROWS, size, np.int16)
-    found = Candidates(size, starts, rows)
-    list_candidates(split(n_batches, 10 * len(rows) / n_batches, n_jobs), marks, found)
-    return found
+class Marker:
+    """Finds rows' components within `margin` of their highest log density."""
 
+    def __init__(
+        self,
+        gaussians: Gaussians,
+        log_weights: Array,
+        plan: Plan,
+        margin: float,
+        n_jobs: int | None,
+    ) -> None:
+        self.kind, self.count = gaussians.kind, len(gaussians.means)
+        self.plan, self.margin, self.n_jobs = plan, margin, n_jobs
+        self.rough = rough_plan(gaussians, plan)
+        self.model = pack_model(gaussians, log_weights, self.rough).model
 
-def find_candidates(
-    source: LocalSource,
-    gaussians: Gaussians,
-    log_weights: Array,
-    plan: Plan,
-    margin: float,
-    most_per_row: float,
-) -> Listing | None:
-    """Each row's components within `margin` of its highest log density, or None if too many."""
-    rough = rough_plan(gaussians, plan)
-    packed, listing = pack_model(gaussians, log_weights, rough), {}
-    room = most_per_row * source.n_rows
-    for block in source.blocks(BLOCK_COST):
-        size = _batch_rows(gaussians.kind, plan, block.n_rows)
-        listing[block.start] = _candidates_in(
-            block, size, gaussians, packed, rough, margin, source.n_jobs
-        )
-        if (room := room - len(listing[block.start].rows)) < 0:
-            return None
-    return listing
+    def _marked(self, block: RowBlock, batch_rows: int) -> tuple[Array, Array]:
+        """The marks, and their count for each batch and component, with a last column of zeros."""
+        division, data, work = prepare_launch(block, self.kind, self.rough, self.count, self.n_jobs)
+        n_batches = -(-block.n_rows // batch_rows)
+        n_launches = max(min(division.n_launches, n_batches // division.n_workers), 1)
+        division = division._replace(part_size=batch_rows, n_parts=n_batches, n_launches=n_launches)
+        marks = np.zeros((-(-block.n_rows // WORD_ROWS), self.count), np.int64)
+        counts = np.zeros((n_batches, self.count + 1), np.int64)
+        mark_candidates(division, data, self.model, self.margin, work, marks, counts)
+        return marks, counts
+
+    def mean_count(self, block: RowBlock) -> float:
+        """The candidates that these rows have on average."""
+        return self._marked(block, WORD_ROWS)[1].sum() / block.n_rows
+
+    def _candidates_in(self, block: RowBlock) -> Candidates:
+        size = _batch_rows(self.kind, self.plan, block.n_rows)
+        marks, counts = self._marked(block, size)
+        lengths = -(-counts // BLOCK) * BLOCK
+        starts = lengths.cumsum().reshape(lengths.shape) - lengths
+        found = Candidates(size, starts, np.full(starts[-1, -1] + WORD_ROWS, size, np.int16))
+        cycles = 10 * len(found.rows) / len(starts)
+        list_candidates(split(len(starts), cycles, self.n_jobs), marks, found)
+        return found
+
+    def listing(self, source: LocalSource, most_per_row: float) -> Listing | None:
+        """The candidates of all the rows, or None if they are too many."""
+        listing, room = {}, most_per_row * source.n_rows
+        for block in source.blocks(BLOCK_COST):
+            listing[block.start] = self._candidates_in(block)
+            if (room := room - len(listing[block.start].rows)) < 0:
+                return None
+        return listing
 
 
 @reused

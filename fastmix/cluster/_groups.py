@@ -33,7 +33,7 @@ from fastmix.cluster._passes import Changes, Passes, added_up
 from fastmix.cluster._screens import INTEGER_FEATURES
 
 CODES = ShortPanels if HAS_SHORT_DOT else FloatPanels
-_FEWEST_CLUSTERS, _FEWEST_PRODUCTS = 4 * LANES, 1e8  # in a pass
+_FEWEST_CLUSTERS, _FEWEST_PRODUCTS = 8 * LANES, 4e8  # in a pass
 _BATCH_CELLS, _BATCH_ROWS = 1 << 17, (32, 256)  # of floors; the fewest and the most rows
 _CHECKING, _RELABELLING, _PER_PANEL = 100, 400, 40  # see `Forecast.favours_groups`
 _FORECAST_ROWS = 127

@@ -16,7 +16,10 @@ from fastmix._kernels.distance.screened_seeding import Reach, add_seed, screen_s
 from fastmix.cluster._screens import INTEGER_FEATURES, frame_for
 from fastmix.cluster._trials import by_panel
 
-_FEWEST_SEEDS, _FEWEST_CELLS = 48, 1 << 17
+# Exact distances cost about as much as direct differences would in this many features, and in
+# that many more for all the seeds together.
+_EVEN_FEATURES, _EVEN_CELLS = 20, 2700
+_FEWEST_SEEDS, _FEWEST_CELLS = 48, 1 << 19
 _KINDS = (FloatPanels, True), (ShortPanels, HAS_SHORT_DOT), (BytePanels, HAS_BYTE_DOT)
 _GAP = 16  # spare numbers keep each part's sums off its neighbour's cache lines
 _PATIENCE = 8  # rounds' worth of screening, which false hits may cost before the codes are refined
@@ -28,6 +31,7 @@ def suits_screened_trials(source: LocalSource, count: int) -> bool:
     return (
         not source.is_sparse
         and count >= _FEWEST_SEEDS
+        and count * (source.n_features - _EVEN_FEATURES) >= _EVEN_CELLS
         and source.n_features in INTEGER_FEATURES
         and n_cells >= _FEWEST_CELLS
         and is_affordable(4 * n_cells)

@@ -6,15 +6,14 @@ from fastmix._data.checks import is_affordable
 from fastmix._data.local import LocalSource
 from fastmix._engine.memory import Array
 from fastmix._gaussian.estimation import Summariser
-from fastmix._gaussian.evaluation import evaluate
 from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan
 from fastmix._gaussian.sparse import (
     PAIR_BYTES,
     Listing,
+    Marker,
     dense_cycles,
     expected_among,
-    find_candidates,
     sparse_cycles,
 )
 
@@ -57,15 +56,13 @@ class Skipping:
         if most < 1:
             self.is_over = True
             return None
+        marker = Marker(gaussians, log_weights, plan, self.margin, source.n_jobs)
         if not self.listing:
-            rows, own = source.preview().X, gaussians._replace(box=None)
-            weights = log_weights[: len(own.means)]
-            found = evaluate(rows, own, weights, source.n_jobs, by_component=True).by_component
-            count = (found > found.max(axis=1, keepdims=True) - self.margin).sum() / len(rows)
+            count = marker.mean_count(source.preview())
             if count > most or not is_affordable(count * source.n_rows * PAIR_BYTES):
                 return None
         self.listing = None  # its memory is freed first
-        return find_candidates(source, gaussians, log_weights, plan, self.margin, most)
+        return marker.listing(source, most)
 
     def summariser(self, gaussians: Gaussians, log_weights: Array, plan: Plan) -> Summariser | None:
         """For the next pass, or None if that is to be dense. `plan` is that of a dense one."""

@@ -43,11 +43,11 @@ def form(request, tmp_path, small_blocks):
     return lambda rows: request.param(rows, tmp_path)
 
 
-@pytest.mark.parametrize("shape", [(300, 5, 4), (12_000, 40, 70)], ids=str)
+@pytest.mark.parametrize("shape", [(300, 5, 4), (20_000, 64, 320)], ids=str)
 def test_it_takes_the_steps_of_the_plain_loop(rng, shape):
     rows, weights, count = rng.normal(size=shape[:2]) + 0.3, rng.random(shape[0]), shape[2]
-    model = cosine(count, init=rows[:count], max_iter=5, tol=0).fit(rows, sample_weight=weights)
-    right = naive.spherical_lloyd(rows, rows[:count], 5, weights)
+    model = cosine(count, init=rows[:count], max_iter=15, tol=0).fit(rows, sample_weight=weights)
+    right = naive.spherical_lloyd(rows, rows[:count], 15, weights)
     assert_equal(model.labels_, right.labels)
     assert_allclose(model.cluster_centers_, right.centers, atol=1e-12)
     assert_allclose([model.inertia_, -model.score(rows, sample_weight=weights)], right.inertia)

@@ -39,7 +39,10 @@ def test_estimator_checks(estimator, check):
 
 def test_it_has_every_parameter_method_and_attribute_of_scikit_learns():
     assert fastmix.cluster.KMeans is KMeans
-    assert KMeans().get_params() == reference.KMeans().get_params() | {"n_jobs": None}
+    assert KMeans().get_params() == reference.KMeans().get_params() | {
+        "metric": "euclidean",
+        "n_jobs": None,
+    }
     ours, theirs = KMeans(2).fit(FRAME), reference.KMeans(2).fit(FRAME)
     assert {name for name in dir(theirs) if not name.startswith("_")} <= set(dir(ours))
     seeders = kmeans_plusplus, reference.kmeans_plusplus

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 from benchmarks.naive import kmeans as naive
 from fastmix import KMeans, kmeans_plusplus
-from fastmix.cluster import _groups, _lloyd, _screened_trials
+from fastmix.cluster import _groups, _lloyd, _screened_trials, _seeding
 from tests.helpers import assert_exact_clustering
 
 
@@ -36,9 +36,17 @@ def grouped_passes(monkeypatch):
     calls, launch = [], _groups.reassign_by_groups
     monkeypatch.setattr(_groups, "reassign_by_groups", lambda *a: calls.append(launch(*a)))
     monkeypatch.setattr(_groups, "_FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(_groups, "_FEWEST_CLUSTERS", 0)
     monkeypatch.setattr(_groups, "_MOST_COST", np.inf)
     monkeypatch.setattr(_lloyd, "_LAST_PASSES", 0)
     return calls
+
+
+@pytest.fixture
+def screened_seeds(monkeypatch):
+    """Makes all seeding use the screen, in several blocks."""
+    monkeypatch.setattr(_seeding, "suits_screened_trials", lambda *_: True)
+    monkeypatch.setattr(_screened_trials, "rows_per_block", lambda *_: 700)
 
 
 @on_each_table
@@ -61,15 +69,16 @@ def test_groups_take_the_steps_of_plain_lloyd(grouped_passes, rng, count):
 
 
 @on_each_table
-def test_screened_seeds_are_the_greedy_ones(monkeypatch, rng, dtype, table):
-    monkeypatch.setattr(_screened_trials, "_FEWEST_CELLS", 0)
+def test_screened_seeds_are_the_greedy_ones(screened_seeds, rng, dtype, table):
     X, weights = table(rng, (2001, 19)).astype(dtype), rng.random(2001)
     found = kmeans_plusplus(X, 50, sample_weight=weights, random_state=0, n_local_trials=5)[1]
     uniforms = np.random.RandomState(0).random_sample(1 + 49 * 5)[1:].reshape(49, 5)
     assert found.tolist() == naive.greedy_seeds(X, weights, found[0], uniforms)
 
 
-def test_maps_and_threads_give_the_same_bits(grouped_passes, small_blocks, rng, tmp_path):
+def test_maps_and_threads_give_the_same_bits(
+    grouped_passes, screened_seeds, small_blocks, rng, tmp_path
+):
     np.save(tmp_path / "X.npy", X := rng.normal(size=(6000, 24)))
     tables = (X, 1), (X, 3), (np.load(tmp_path / "X.npy", mmap_mode="r"), 2)
     first, *others = (

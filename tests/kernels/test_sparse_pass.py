@@ -40,7 +40,7 @@ def test_a_pass_has_the_moments_of_the_candidates(monkeypatch, rng, kind, dtype,
     source = ArraySource(X, rng.random(n_rows) if has_extras else None)
     plan = Plan(np.full(n_features, 5, dtype), is_expanded=False)
 
-    listing = sparse.find_candidates(source, gaussians, log_weights, plan, MARGIN, np.inf)
+    listing = sparse.Marker(gaussians, log_weights, plan, MARGIN, None).listing(source, np.inf)
     mask = as_mask(listing, n_rows, count)
     densities = naive.log_density(X, means, covariances, kind) + log_weights[:count]
     shortfalls = densities.max(axis=1, keepdims=True) - densities

@@ -20,7 +20,7 @@ START = {"means_init": CENTRES + 0.3, "random_state": 0}
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Lets small fits skip. Lists each launch of an E-step as "dense" or "sparse", with its rows."""
+    """Lets small fits skip. Lists each E-step's launch as "dense" or "sparse", with its rows."""
     log = []
 
     def spy(owner, name, label):
