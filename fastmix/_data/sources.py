@@ -155,11 +155,11 @@ class RowSource(ABC):
     def total_weight(self) -> float:
         return self.n_rows * self.weight_unit
 
-    def check_enough_rows(self, needed: int, name: str) -> None:
+    def check_enough_rows(self, needed: int, name: str, also_left_out: str = "") -> None:
         if self.n_rows < needed:
             raise ValueError(
                 f"{name}={needed} is more than the n_samples={self.n_rows} rows of X, not counting "
-                "any of zero weight."
+                f"any of zero weight{also_left_out}."
             )
 
     def check_finite(self) -> None:

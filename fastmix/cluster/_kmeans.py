@@ -51,13 +51,16 @@ class _Metric(NamedTuple):
     labels: Callable[[Any, Array, int | None], Array]
     distances: Callable[[Any, Array, int | None], Array]
     inertia: float  # for a unit of squared distance between the source's rows and the centres
+    left_out: str = ""  # rows, in the words of an error
 
 
 _METRICS = {
     "euclidean": _Metric(
         source_for, lambda given, _: given, nearest_centres, distances_to_centres, 1
     ),
-    "cosine": _Metric(direction_source, unit_centres, nearest_directions, cosine_distances, 0.5),
+    "cosine": _Metric(
+        direction_source, unit_centres, nearest_directions, cosine_distances, 0.5, " or all zeros"
+    ),
 }
 
 
@@ -201,9 +204,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if not isinstance(self.init, str):
             given = self.init(table, count, random_state=rng) if callable(self.init) else self.init
             given = given.toarray() if scipy.sparse.issparse(given) else given
-            return self._metric.centres(
-                as_parameter(given, "init", (count, source.n_features)), "init"
-            )
+            given = np.array(as_parameter(given, "init", (count, source.n_features)))
+            if callable(self.init) and self.metric == "cosine" and not given.any(axis=1).all():
+                is_zero = ~given.any(axis=1)  # it has chosen rows that take no part
+                given[is_zero] = random_seeds(source, is_zero.sum(), rng, by_shares=True).X
+            return self._metric.centres(given, "init")
         if self.init == "k-means++":
             return plusplus_seeds(source, count, rng).X
         return random_seeds(source, count, rng, by_shares=True).X
@@ -212,7 +217,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self._check_parameters()
         table = self._read_table(X, reset=True, sparse=True, lazy=True)
         source = self._metric.source(table, sample_weight, self.n_jobs)
-        source.check_enough_rows(self.n_clusters, "n_clusters")
+        source.check_enough_rows(self.n_clusters, "n_clusters", self._metric.left_out)
         source, n_features = for_kmeans(source, int(self.n_clusters)), table.shape[1]
         columns: Array | slice = slice(None)
         if isinstance(source, SparseSource) and isinstance(self.init, str):

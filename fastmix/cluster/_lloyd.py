@@ -24,6 +24,7 @@ from fastmix.cluster._passes import NO_ANCHORS, Changes, Passes, Survey
 from fastmix.cluster._screens import Screen, frame_for, screen_for
 from fastmix.cluster._small import SmallSource, labels_of
 from fastmix.cluster._sparse_means import corrected_means
+from fastmix.cluster._spherical import on_sphere, rounding_chord
 
 # Sums are taken afresh once their rounding errors are magnified this much.
 _MAX_WEAR = 1e4
@@ -31,7 +32,6 @@ _MAX_WEAR = 1e4
 _SPARSE_NOISE = 1e-11
 # With less inertia than this share of the centres' squared norms, that rounding can show in it.
 _SPARSE_INERTIA = 1e-17
-_CANCELLED = 1e-12  # a mean of unit rows that is this short is rounding noise
 _LAST_PASSES = 3  # would not repay changing to groups
 _SETTLING_SHARE = 0.01  # of the rows, that move in a pass
 _MOST_WHOLE = 1000  # iterations in one call, which bounds the wait for Ctrl-C
@@ -180,9 +180,9 @@ class _Run:
         means, moves, wear = self._apply(changes)
         counts = self.clusters.sums[:, COUNT]
         if all_of(counts) and largest(wear) < _MAX_WEAR and not self.corrects_means:
-            return self.move_to(
-                self._on_sphere(means)
-            ) if self.is_spherical else self._record_moves(means, moves), False
+            if self.is_spherical:
+                return self._move_to_means(means), False
+            return self._record_moves(means, moves), False
         # Twice, so that the mean of equal rows is exactly that row and none of them looks far off.
         means, _ = self._refresh(np.where(np.isfinite(means), means, self.centres))
         means, found = self._refresh(means)
@@ -190,21 +190,19 @@ class _Run:
             means = corrected_means(self.source, np.concatenate(self._labels_by_block()), means)
         empty, distances = np.flatnonzero(counts == 0), found.farthest_distances
         noise = _SPARSE_NOISE * np.abs(means).max(axis=1) * self.source.is_sparse
+        noise += rounding_chord(self.source.dtype) * self.is_spherical
         donors = np.argsort(np.where(distances > noise, -distances, 0), kind="stable")[: len(empty)]
         donors = donors[distances[donors] > noise[donors]]
         refilled = empty[: len(donors)]
         if len(refilled):
             means[refilled] = self.source.rows_at(found.farthest_positions[donors]).X
             self.clusters.anchors[refilled] = _anchors_at(self.source, means[refilled])
-        return self.move_to(self._on_sphere(means) if self.is_spherical else means), len(
-            refilled
-        ) > 0
+        return self._move_to_means(means), len(refilled) > 0
 
-    def _on_sphere(self, means: Array) -> Array:
-        """The means at length 1. A centre stays if its rows cancel."""
-        lengths = np.sqrt(np.einsum("cj,cj->c", means, means))[:, None]
-        is_moved = (lengths > _CANCELLED) & (means != self.centres).any(axis=1, keepdims=True)
-        return np.where(is_moved, means / lengths, self.centres)
+    def _move_to_means(self, means: Array) -> float:
+        if self.is_spherical:
+            means = on_sphere(means, self.centres, self.source.dtype)
+        return self.move_to(means)
 
     def move_to(self, centres: Array) -> float:
         steps = np.abs(centres - self.centres)

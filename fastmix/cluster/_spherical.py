@@ -21,6 +21,7 @@ from fastmix._distance.cosine import cosine_of_chords, unit_rows
 from fastmix._engine.memory import Array, read_only
 from fastmix.cluster._assignment import distances_to_centres, nearest_centres
 
+_CANCELLED = 1e-12  # a mean of unit rows that is this short is rounding noise
 _UNIT = 1e-6  # a length this near 1 is left alone, so that fitted centres keep their bits
 
 
@@ -35,6 +36,27 @@ def unit_centres(centres: Array, name: str) -> Array:
         centres,
         units,
     )
+
+
+def rounding_chord(dtype: np.dtype) -> float:
+    """Parallel rows come within this distance of each other at length 1."""
+    return 8 * float(np.finfo(dtype).eps)
+
+
+def on_sphere(means: Array, centres: Array, dtype: np.dtype) -> Array:
+    """The means at length 1, in place of these centres. A centre stays if its rows cancel.
+
+    Those that differ only by rounding become equal, so that one of them takes all their rows.
+    """
+    lengths = np.sqrt(np.einsum("cj,cj->c", means, means))[:, None]
+    is_moved = (lengths > _CANCELLED) & (means != centres).any(axis=1, keepdims=True)
+    units = np.where(is_moved, means / lengths, centres)
+    order = np.einsum("cj,j->c", units, np.cos(np.arange(units.shape[1]))).argsort(kind="stable")
+    is_new = np.append(
+        True, np.linalg.norm(np.diff(units[order], axis=0), axis=1) > rounding_chord(dtype)
+    )
+    units[order] = units[np.minimum.reduceat(order, np.flatnonzero(is_new))[is_new.cumsum() - 1]]
+    return units
 
 
 def _units(X: Array, row_numbers: Any, n_jobs: int | None) -> Array:
@@ -73,7 +95,8 @@ class _UnitMap(MappedSource):
 
 def _unit_partition(rows: Array, weights: Any) -> tuple[Array, Array]:
     weights = checked_row_weights(weights, len(rows), None) * rows.any(axis=1)
-    return _units(rows, None, 1), weights
+    # Bad cells are left for the passes, which know the rows' numbers.
+    return _units(rows, None, 1) if np.isfinite(rows).all() else rows, weights
 
 
 def direction_source(table: Any, sample_weight: Any, n_jobs: int | None) -> RowSource:
@@ -87,7 +110,9 @@ def direction_source(table: Any, sample_weight: Any, n_jobs: int | None) -> RowS
     if not (has_direction := _has_direction(table)).all():
         weights = has_direction * (1.0 if weights is None else weights)
         if not weights.any():
-            raise ValueError('Every row of X is all zeros, so metric="cosine" finds no direction.')
+            raise ValueError(
+                'Every row of X that has weight is all zeros: metric="cosine" finds no direction.'
+            )
     source = local_source_for(table, weights, n_jobs)
     if isinstance(source, MappedSource):
         return _UnitMap(table, weights, n_jobs)

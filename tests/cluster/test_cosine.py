@@ -92,6 +92,26 @@ def test_too_few_directions_warn_and_stop():
     assert model.n_iter_ < 5 and model.inertia_ == 0
 
 
+@pytest.mark.parametrize("tol", [0, 1e-4])
+def test_rounding_does_not_split_parallel_rows(form, rng, dtype, tol):
+    labels = rng.integers(3, size=1000)
+    rows = (rng.normal(size=(3, 6))[labels] * rng.integers(1, 10, (1000, 1))).astype(dtype)
+    with pytest.warns(UserWarning, match=r"distinct clusters \(3\)"):
+        model = cosine(5, tol=tol).fit(form(rows))
+    assert adjusted_rand_score(labels, model.predict(3 * rows)) == 1 and model.n_iter_ < 6
+
+
+def test_a_callable_start_may_choose_a_row_of_zeros():
+    model = cosine(init=lambda rows, count, random_state: rows[:count]).fit(WITH_ZEROS)
+    assert adjusted_rand_score(LABELS, model.predict(X)) == 1
+
+
+def test_dask_names_a_bad_row_by_its_place_in_the_table():
+    rows = np.where(np.arange(len(X))[:, None] == 999, np.nan, X)
+    with pytest.raises(ValueError, match="NaN at row 999"):
+        cosine().fit(da.from_array(rows, 300))
+
+
 def test_assigned_centres_count_by_direction():
     model = cosine().fit(X)
     model.cluster_centers_ = model.cluster_centers_ * [[1], [100], [0.01], [5]]
@@ -105,7 +125,7 @@ def test_fit_many_keeps_the_metric():
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="metric must be one of 'euclidean', 'cosine'"):
         KMeans(metric="l1").fit(X)
-    with pytest.raises(ValueError, match="Every row of X is all zeros"):
+    with pytest.raises(ValueError, match="Every row of X that has weight is all zeros"):
         cosine().fit(0 * X)
     with pytest.raises(ValueError, match="Row 0 of init is all zeros"):
         cosine(init=WITH_ZEROS[:4]).fit(X)
