@@ -13,7 +13,7 @@ from fastmix._gaussian.parameters import Gaussians
 # Limits on how many times a rounding error may be magnified.
 _FLOAT32_INFLATION = 250
 _FLOAT32_OFFSET = 1e4
-_ROUGH_OFFSET = 1e8
+_ROUGH_OFFSET, _ROUGH_EXPANDED_OFFSET = 1e8, 1e6
 _EXPANDED_OFFSET = {FLOAT32: 1e2, FLOAT64: 1e5}
 # Squares, summed over a tile, stay far from the dtype's limits.
 _VARIANCE_RANGE = {FLOAT32: 1e20, FLOAT64: 1e280}
@@ -139,17 +139,15 @@ def choose_plan(gaussians: Gaussians, dtype: np.dtype) -> Plan:
 
 @np.errstate(all="ignore")
 def rough_plan(gaussians: Gaussians, plan: Plan) -> Plan:
-    """Float32 in place of a careful plan, if that leaves the log densities within about 0.1."""
-    if not plan.is_careful:
-        return plan
-    zeros = np.zeros(len(plan.origin), FLOAT32)  # rows are rounded before any origin is subtracted
-    strain = _strain(gaussians, zeros)
-    is_close = strain.offset + strain.inflation < _ROUGH_OFFSET
-    return (
-        Plan(zeros, False)
-        if is_close and strain.variance_range < _VARIANCE_RANGE[FLOAT32]
-        else plan
-    )
+    """The fastest plan that leaves the log densities within about 0.5. `plan` is accurate."""
+    kind, origin = gaussians.kind, gaussians.means.mean(axis=0).astype(FLOAT32)
+    strain = _strain(gaussians, origin)
+    if plan.origin.dtype == FLOAT64:  # the rows may be rounded before the origin is subtracted
+        reach = _strain(gaussians, 0 * origin).offset + strain.inflation
+        is_in_range = strain.variance_range < _VARIANCE_RANGE[FLOAT32]
+        if kind.is_shared or not (reach < _ROUGH_OFFSET and is_in_range):
+            return plan
+    return Plan(origin, kind.can_expand and strain.offset < _ROUGH_EXPANDED_OFFSET)
 
 
 def plan_after(used: Plan, gaussians: Gaussians, dtype: np.dtype, plans_ahead: bool) -> Plan | None:

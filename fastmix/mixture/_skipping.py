@@ -19,7 +19,7 @@ from fastmix._gaussian.sparse import (
 
 _MOST_COST = 0.6  # of a sparse pass, over a dense one's: listing must be paid for too
 _LEAST_CYCLES = 2e7  # of a dense pass: a shorter one is mostly Python
-_CUTOFF, _MARGIN = 2, 3  # in log density: see `Skipping.__init__`
+_CUTOFF, _MARGIN = 1, 3  # in log density: see `Skipping.__init__`
 _SHORTEST_GAP, _LISTING_PASSES = 3, 3  # the last is what a listing costs
 _SLOWED = 0.7
 

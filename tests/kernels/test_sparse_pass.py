@@ -11,8 +11,8 @@ from fastmix._gaussian import sparse
 from fastmix._gaussian.covariance import covariance_type
 from fastmix._gaussian.packing import padded
 from fastmix._gaussian.parameters import Box, Gaussians
-from fastmix._gaussian.plan import Plan
-from tests.support import TOLERANCE, assert_same_gaussians, draw
+from fastmix._gaussian.plan import Plan, choose_plan
+from tests.support import CONDITIONS, TOLERANCE, assert_same_gaussians, draw
 
 MARGIN = 5
 SHAPES = [(700, 1, 3), (1023, 3, 9), (1500, 8, 2), (2049, 17, 5), (3000, 32, 4)]
@@ -25,6 +25,19 @@ def as_mask(listing, n_rows, count):
             own = rows[starts[batch, c] : starts[batch, c + 1]].astype(int)
             mask[first + batch * size + own[own < size], c] = True
     return mask
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_rough_arithmetic_keeps_the_candidates(kind, condition):
+    X, shares, means, covariances = draw(kind, np.float64, (700, 5, 6), **CONDITIONS[condition])
+    own = covariance_type(kind)
+    gaussians = Gaussians(own, means, covariances, own.factorise(covariances, 1))
+    marker = sparse.Marker(gaussians, np.log(shares), choose_plan(gaussians, X.dtype), MARGIN, None)
+    mask = as_mask(marker.listing(ArraySource(X), np.inf), len(X), len(means))
+    densities = naive.log_density(X, means, covariances, kind) + np.log(shares)
+    shortfalls = densities.max(axis=1, keepdims=True) - densities
+    assert mask[shortfalls < MARGIN - 0.5].all() and not mask[shortfalls > MARGIN + 0.5].any()
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
