@@ -43,9 +43,8 @@ class Skipping:
     def _most_candidates(self, gaussians: Gaussians, plan: Plan) -> float:
         """For each row, so that sparse passes pay and their lists are no larger than the rows."""
         source, kind = self.source, gaussians.kind
-        if (
-            dense := dense_cycles(kind, plan, len(gaussians.means))
-        ) * source.n_rows < _LEAST_CYCLES:
+        dense = dense_cycles(kind, plan, len(gaussians.means))
+        if dense * source.n_rows < _LEAST_CYCLES:
             return 0
         per_row, per_pair = sparse_cycles(kind, plan)
         room = source.n_features * source.dtype.itemsize / PAIR_BYTES
@@ -73,11 +72,13 @@ class Skipping:
             return None
         return expected_among(self.listing, self.cutoff, gaussians, log_weights, self.source.n_jobs)
 
-    def note_gain(self, gain: float) -> None:
-        """Take the squared length of the step that the last pass gave."""
+    def note_step(self, gain: float, is_accepted: bool) -> None:
+        """Take the squared length of the run's latest step, and whether the last pass gave it."""
         self.gained = gain + (self.gained if self.age > 1 else 0)
         self.n_passes += 1
-        if self.age == 1:
+        if self.age == 1 and self.listing and not is_accepted:
+            self.gap = 0  # the lists are those of a mixture that was dropped
+        elif self.age == 1:
             self.gap = max(_SHORTEST_GAP, self.n_passes // 2 if self.listing else self.n_passes)
         elif self.listing and gain * (self.age + _LISTING_PASSES) < _SLOWED * self.gained:
             self.gap = 0

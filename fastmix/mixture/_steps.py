@@ -61,10 +61,11 @@ class Steps:
                 )
         run.bound_error = _FLOAT32_BOUND_ERROR if plan.origin.dtype == FLOAT32 else 0.0
         with serial_blas(run.sizes.height**3):
-            if iterate.advance(problem.rule, run, bound):
-                self.plan = plan
+            is_accepted = iterate.advance(problem.rule, run, bound)
+        if is_accepted:
+            self.plan = plan
         if skipping:
-            skipping.note_gain(run.last_gain)
+            skipping.note_step(run.last_gain, is_accepted)
             if run.is_converged and skipping.listing and not run.is_trial:
                 run.is_converged = False
                 skipping.note_convergence()

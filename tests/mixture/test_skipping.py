@@ -83,6 +83,22 @@ def test_the_bound_is_a_likelihood_under_all_the_components(passes, max_iter):
     assert -1e-12 < gain < (1e-7 if model.converged_ else 1e-3)
 
 
+def test_candidates_of_a_rejected_extrapolation_are_not_used(passes, monkeypatch):
+    advance, n_spoilt = _steps.Steps.advance, 0
+
+    def spoil_and_advance(steps, is_last):
+        nonlocal n_spoilt
+        if steps.run.streak and steps.skipping and steps.skipping.age >= steps.skipping.gap:
+            steps.run.extrapolated.means[0] += 50
+            n_spoilt += 1
+        advance(steps, is_last)
+
+    monkeypatch.setattr(_steps.Steps, "advance", spoil_and_advance)
+    model = clone(MODELS["diag"]).fit(X)
+    assert n_spoilt and np.diff(model.lower_bounds_).min() > -1e-6
+    assert_allclose(model.weights_, 1 / COUNT, 0.3)
+
+
 def test_a_numeric_tolerance_is_plain_em(passes):
     clone(MODELS["diag"]).set_params(tol=1e-7).fit(X.round(-1))
     assert set(passes[-5:]) == {("dense", len(X))}
