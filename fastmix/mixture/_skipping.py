@@ -19,8 +19,8 @@ from fastmix._gaussian.sparse import (
 
 _MOST_COST = 0.6  # of a sparse pass, over a dense one's: listing must be paid for too
 _LEAST_CYCLES = 2e7  # of a dense pass: a shorter one is mostly Python
-_CUTOFF, _MARGIN = 1, 3  # in log density: see `Skipping.__init__`
-_SHORTEST_GAP, _LISTING_PASSES = 3, 3  # the last is what a listing costs
+_CUTOFF, _MARGIN = 2, 3  # in log density: see `Skipping.__init__`
+_SHORTEST_GAP, _LISTING_PASSES = 4, 4  # the last is what a listing costs
 _SLOWED = 0.7
 
 
@@ -81,7 +81,7 @@ class Skipping:
         elif self.age == 1:
             self.gap = max(_SHORTEST_GAP, self.n_passes // 2 if self.listing else self.n_passes)
         elif self.listing and gain * (self.age + _LISTING_PASSES) < _SLOWED * self.gained:
-            self.gap = 0
+            self.gap = _SHORTEST_GAP
 
     def note_convergence(self) -> None:
         """Old candidates are listed again. If they were new, dense passes have the last word."""
