@@ -72,9 +72,16 @@ def _copy_rows(X: Array, start: int, n_rows: int, origin: Array, table: Array) -
 
 @polymorphic
 def _densities(
-    model: Any, c: int, rows: Array, resp: Array, batch: Batch, work: Workspace, worker: int
+    model: Any,
+    c: int,
+    n_pairs: int,
+    rows: Array,
+    resp: Array,
+    batch: Batch,
+    work: Workspace,
+    worker: int,
 ) -> None:
-    """Put component c's weighted log density at each of these rows into `resp`."""
+    """Put component c's weighted log densities at the first rows into `resp`. It may overrun."""
 
 
 @polymorphic
@@ -95,6 +102,7 @@ def _add_moments(
 def _diagonal_densities(
     model: DiagonalModel,
     c: int,
+    n_pairs: int,
     rows: Array,
     resp: Array,
     batch: Batch,
@@ -102,7 +110,7 @@ def _diagonal_densities(
     worker: int,
 ) -> None:
     table, width, offset = batch.table[worker], lanes(resp, 1), model.offsets[c]
-    for i in range(0, len(rows), _PAIRS):
+    for i in range(0, n_pairs, _PAIRS):
         squares = fill(table, 0.0, _PAIRS, width)
         for j in range(0, model.means.shape[1], width):
             mean = load(model.means, (c, j), 1, width)
@@ -161,11 +169,18 @@ def _load_listed_tile(count: int, batch: Batch, work: Workspace, worker: int) ->
 
 @_densities.register(FullModel)
 def _full_densities(
-    model: FullModel, c: int, rows: Array, resp: Array, batch: Batch, work: Workspace, worker: int
+    model: FullModel,
+    c: int,
+    n_pairs: int,
+    rows: Array,
+    resp: Array,
+    batch: Batch,
+    work: Workspace,
+    worker: int,
 ) -> None:
     tile, out, listed = work.tile[worker], work.resp[worker], work.rows[worker]
-    for start in range(0, len(rows), work.tile_rows):
-        count = min(work.tile_rows, len(rows) - start)
+    for start in range(0, n_pairs, work.tile_rows):
+        count = min(work.tile_rows, n_pairs - start)
         for t in range(0, count, BLOCK):
             store(listed, (t,), load(rows, (start + t,), 1, BLOCK))
         span = _load_listed_tile(count, batch, work, worker)
@@ -278,7 +293,7 @@ def expect_and_sum_pairs(
         for c in range(data.n_components):
             first, last = starts[c] - starts[0], starts[c + 1] - starts[0]
             if first < last:
-                _densities(model, c, rows[first:last], resp[first:last], batch, work, worker)
+                _densities(model, c, last - first, rows[first:], resp[first:], batch, work, worker)
         found = _normalise(rows, starts[-1] - starts[0], n_rows, noise, cutoff, resp, per_row)
         score, noise_mass = score + found[0], noise_mass + found[1]
         for c in range(data.n_components):
