@@ -72,10 +72,11 @@ def _kmeans(n_rows: int, n_features: int, n_clusters: int, dtype: type) -> None:
 
 
 def _many_components(dtype: type) -> None:
-    """Chains of overlapping clusters, under the plans that sparse passes usually have."""
+    """Clusters that each overlap a few others, in float32 and then too far apart for it."""
     X = _noise(_PLANNED_ROWS, 16, dtype)
-    X[:, 0] += 3 * (np.arange(_PLANNED_ROWS) % 128)
-    for covariance_type in ("full", "diag"):
+    X += 1.5 * X[np.arange(_PLANNED_ROWS) % 128]
+    for gap, covariance_type in itertools.product((0, 1e4), ("full", "diag")):
+        X[::2, 0] += gap
         GaussianMixture(128, covariance_type=covariance_type, max_iter=5, random_state=0).fit(X)
 
 
