@@ -79,7 +79,7 @@ def _batch_rows(kind: CovarianceType, plan: Plan, n_rows: int) -> int:
     return round_up(-(-n_rows // n_batches), WORD_ROWS)
 
 
-class Marker:
+class CandidateFinder:
     """Finds rows' components within `margin` of their highest log density."""
 
     def __init__(

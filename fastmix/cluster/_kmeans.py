@@ -46,11 +46,15 @@ _RANDOM_STARTS = 10
 
 
 class _Metric(NamedTuple):
+    """The steps of k-means that depend on the metric."""
+
     source: Callable[[Any, Any, int | None], RowSource]
     centres: Callable[[Array, str], Array]  # from given ones, and their name
     labels: Callable[[Any, Array, int | None], Array]
     distances: Callable[[Any, Array, int | None], Array]
-    inertia: float  # for a unit of squared distance between the source's rows and the centres
+    inertia_factor: (
+        float  # for a unit of squared distance between the source's rows and the centres
+    )
     left_out: str = ""  # rows, in the words of an error
 
 
@@ -188,7 +192,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         check_option(self.algorithm, "algorithm", ("lloyd", "elkan"))
 
     @property
-    def _metric(self) -> "_Metric":
+    def _metric(self) -> _Metric:
         check_option(self.metric, "metric", _METRICS)
         return _METRICS[self.metric]
 
@@ -246,7 +250,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self.labels_ = table.refused_result()
         else:  # rows without weight took no part, and Dask keeps no labels
             self.labels_ = self.predict(X)
-        self.inertia_ = best.inertia * source.weight_unit * self._metric.inertia
+        self.inertia_ = best.inertia * source.weight_unit * self._metric.inertia_factor
         self.n_iter_ = best.n_iter
         found: list[Warning] = []
         if not (isinstance(self.init, str) or callable(self.init) or self.n_init in ("auto", 1)):
@@ -307,7 +311,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """Minus the inertia of these rows, under their nearest centres."""
         table, centres = self._read_rows(X)
         source = self._metric.source(table, sample_weight, self.n_jobs)
-        return -inertia_of(source, centres) * self._metric.inertia
+        return -inertia_of(source, centres) * self._metric.inertia_factor
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
         """`fit`, and return `labels_`."""

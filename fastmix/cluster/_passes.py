@@ -26,7 +26,7 @@ from fastmix.cluster._screens import Screen, bytes_repay, pack_dense_centres, pa
 
 _ROWS_PER_SUM = 16  # fewer rows for each cluster would not repay zeroing and merging a part's sums
 _LARGE_SUMS = 1 << 22
-_GAP = 16  # spare numbers keep each part's results off its neighbour's cache lines
+GAP = 16  # spare numbers keep each part's results off its neighbour's cache lines
 # With this many rows to relabel, screening their whole panel is cheaper than packing them anew.
 _CROWD = PANEL // 3
 NO_ANCHORS = np.empty((0, 0))
@@ -57,7 +57,7 @@ def _scratch(n_workers: int, n_clusters: int, n_features: int, kind: type) -> Sc
         nearest=aligned_zeros((n_workers, PANEL), np.float64),
         waiting=aligned_zeros((n_workers, 2 * PANEL), np.int64),
         moves=aligned_zeros((n_workers, PANEL, 2), np.int64),
-        tallies=aligned_zeros((n_workers, _GAP), np.int64),
+        tallies=aligned_zeros((n_workers, GAP), np.int64),
     )
 
 
@@ -124,7 +124,7 @@ class Passes(NamedTuple):
             block.n_rows, self.cycles_per_row, self.n_jobs, multiple=PANEL, max_parts=most
         )
         width = n_features + 2 if len(anchors) else 2
-        return division, np.zeros((division.n_parts, count + _GAP // width, width))
+        return division, np.zeros((division.n_parts, count + GAP // width, width))
 
     def _ready(self, memory: lloyd.Memory | None, block: RowBlock) -> lloyd.Memory:
         """The block's memory, with panels in these passes' codes."""
@@ -179,7 +179,7 @@ class Passes(NamedTuple):
 
     def _measure(self, anchors: Array, block: RowBlock, labels: Array) -> list[Array]:
         count, (division, sums) = self.shape[0], self.divide(block, anchors)
-        shape = division.n_parts, count + _GAP
+        shape = division.n_parts, count + GAP
         found = lloyd.Findings(sums, np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64))
         lloyd.survey(
             division, block.X, block.weights, labels, self.centres, read_only(anchors), found

@@ -13,6 +13,7 @@ from fastmix._engine.target import BLOCK, HAS_BYTE_DOT, HAS_SHORT_DOT
 from fastmix._engine.threads import round_up, split
 from fastmix._kernels.distance.screen import PANEL, BytePanels, FloatPanels, ShortPanels
 from fastmix._kernels.distance.screened_seeding import Reach, add_seed, screen_seeds
+from fastmix.cluster._passes import GAP
 from fastmix.cluster._screens import INTEGER_FEATURES, frame_for
 from fastmix.cluster._trials import by_panel
 
@@ -21,7 +22,6 @@ from fastmix.cluster._trials import by_panel
 _EVEN_FEATURES, _EVEN_CELLS = 20, 2700
 _FEWEST_SEEDS, _FEWEST_CELLS = 48, 1 << 19
 _KINDS = (FloatPanels, True), (ShortPanels, HAS_SHORT_DOT), (BytePanels, HAS_BYTE_DOT)
-_GAP = 16  # spare numbers keep each part's sums off its neighbour's cache lines
 _PATIENCE = 8  # rounds' worth of screening, which false hits may cost before the codes are refined
 
 
@@ -71,7 +71,7 @@ class ScreenedTrials:
 
     def _gains(self, trials: Array) -> Array:
         """How much each trial would lower the potential."""
-        source, sums = self.source, np.zeros(self.n_slots + _GAP)
+        source, sums = self.source, np.zeros(self.n_slots + GAP)
         probes = pack_probes(trials, self.frame, self.kind, source.n_jobs)
         for span, panels in zip(self.spans, self.panels, strict=True):
             X, reach = source.block(span).X, self._reach_of(span)

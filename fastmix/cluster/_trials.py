@@ -45,7 +45,7 @@ class Trials(ABC):
 
     def add_best(self, candidates: Array) -> tuple[int, Array]:
         """Make a seed of the best candidate. Returns its place, and each panel's new potential."""
-        potentials = self.potentials(candidates, self.winner)
+        potentials = self.potentials(candidates)
         totals = np.einsum("ps->s", potentials)[: len(candidates)]
         self.winner = int(totals.argmin())
         if math.isnan(self.least_potential) and self.dtype == FLOAT32:
@@ -55,10 +55,10 @@ class Trials(ABC):
         return self.winner, potentials[:, self.winner]
 
     @abstractmethod
-    def potentials(self, candidates: Array, last_winner: int) -> Array:
+    def potentials(self, candidates: Array) -> Array:
         """For each panel and candidate, the weighted sum of squared distances to the seeds.
 
-        The seeds are the earlier winners, the last round's candidate `last_winner`, and that
+        The seeds are the winners so far, of which the last had the place `winner`, and that
         candidate.
         """
 
@@ -115,16 +115,16 @@ class _ArrayTrials(_ResidentTrials):
         super().__init__(source, n_trials, dtype)
         self.codes = self._encode(self.rows)
 
-    def potentials(self, candidates: Array, last_winner: int) -> Array:
+    def potentials(self, candidates: Array) -> Array:
         slots = self._slots(self.codes, candidates)
-        return self._try(self.codes, self.weights, slots, last_winner, self.closest)
+        return self._try(self.codes, self.weights, slots, self.winner, self.closest)
 
 
 class _SparseTrials(_ResidentTrials):
-    def potentials(self, candidates: Array, last_winner: int) -> Array:
+    def potentials(self, candidates: Array) -> Array:
         source, scale, padded = self.source, self.frame.scale, np.zeros(self.weights.size)
         trials = pack_sparse_centres(source.rows_at(candidates).X, scale, source.n_jobs)
-        so_far = self.closest[:, last_winner].copy()
+        so_far = self.closest[:, self.winner].copy()
         for slot, squares in enumerate(sparse_squares(self.rows, trials, source.n_jobs).T):
             np.fmin(squares * scale * scale, FARTHEST**2, out=padded[: source.n_rows])
             np.minimum(padded.reshape(-1, PANEL), so_far, out=self.closest[:, slot])
@@ -148,8 +148,8 @@ class _MappedTrials(Trials):
         closest[:, 0] = self.so_far[start:stop]
         return codes, by_panel(rows.all_weights(), self.dtype), closest
 
-    def potentials(self, candidates: Array, last_winner: int) -> Array:
-        winner = None if self.slots is None else self.slots[[last_winner] * BLOCK]
+    def potentials(self, candidates: Array) -> Array:
+        winner = None if self.slots is None else self.slots[[self.winner] * BLOCK]
         chosen = self._encode(self.source.rows_at(candidates))
         self.slots = self._slots(chosen, np.arange(len(candidates)))
         potentials = np.empty((self.n_panels, self.n_slots))

@@ -1,6 +1,5 @@
 """Handing a table in memory to the compiled fit: a whole small table, or a large one's sample."""
 
-import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -262,7 +261,7 @@ class HostedSearch:
                 _most_copies(own.table.columns[:, : source.n_rows])
                 * source.whole().all_weights().max()
             )
-        rows = copy.copy(source)
+        rows = source.replace()
         if len(own.order):
             rows.X = read_only(rows.X[own.order])
             rows.row_numbers = rows.whole().numbers_at(own.order)

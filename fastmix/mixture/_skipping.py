@@ -10,8 +10,8 @@ from fastmix._gaussian.parameters import Gaussians
 from fastmix._gaussian.plan import Plan
 from fastmix._gaussian.sparse import (
     PAIR_BYTES,
+    CandidateFinder,
     Listing,
-    Marker,
     dense_cycles,
     expected_among,
     sparse_cycles,
@@ -25,7 +25,7 @@ _SLOWED = 0.7
 
 
 class Skipping:
-    """A run's candidates.
+    """Keeps a run's candidates, and says which of its passes use them.
 
     They are listed again once a step gains less than the average since the last listing, counting
     its cost. They are never kept for more than half as many passes as came before.
@@ -55,13 +55,13 @@ class Skipping:
         if most < 1:
             self.is_over = True
             return None
-        marker = Marker(gaussians, log_weights, plan, self.margin, source.n_jobs)
+        finder = CandidateFinder(gaussians, log_weights, plan, self.margin, source.n_jobs)
         if not self.listing:
-            count = marker.mean_count(source.preview())
+            count = finder.mean_count(source.preview())
             if count > most or not is_affordable(count * source.n_rows * PAIR_BYTES):
                 return None
         self.listing = None  # its memory is freed first
-        return marker.listing(source, most)
+        return finder.listing(source, most)
 
     def summariser(self, gaussians: Gaussians, log_weights: Array, plan: Plan) -> Summariser | None:
         """For the next pass, or None if that is to be dense. `plan` is that of a dense one."""

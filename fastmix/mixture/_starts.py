@@ -136,6 +136,7 @@ def _random(problem: Problem, count: int, rng: np.random.RandomState) -> Mixture
 
 
 def reordered(problem: Problem, start: Mixture, order: Array) -> Mixture:
+    """The mixture with its components in this order."""
     mass, means, covariances = start.moments
     covariances = covariances if problem.kind.is_shared else covariances[order]
     return problem.build(Moments(mass[order], means[order], covariances))

@@ -33,8 +33,10 @@ def test_rough_arithmetic_keeps_the_candidates(kind, condition):
     X, shares, means, covariances = draw(kind, np.float64, (700, 5, 6), **CONDITIONS[condition])
     own = covariance_type(kind)
     gaussians = Gaussians(own, means, covariances, own.factorise(covariances, 1))
-    marker = sparse.Marker(gaussians, np.log(shares), choose_plan(gaussians, X.dtype), MARGIN, None)
-    mask = as_mask(marker.listing(ArraySource(X), np.inf), len(X), len(means))
+    finder = sparse.CandidateFinder(
+        gaussians, np.log(shares), choose_plan(gaussians, X.dtype), MARGIN, None
+    )
+    mask = as_mask(finder.listing(ArraySource(X), np.inf), len(X), len(means))
     densities = naive.log_density(X, means, covariances, kind) + np.log(shares)
     shortfalls = densities.max(axis=1, keepdims=True) - densities
     assert mask[shortfalls < MARGIN - 0.5].all() and not mask[shortfalls > MARGIN + 0.5].any()
@@ -53,7 +55,9 @@ def test_a_pass_has_the_moments_of_the_candidates(monkeypatch, rng, kind, dtype,
     source = ArraySource(X, rng.random(n_rows) if has_extras else None)
     plan = Plan(np.full(n_features, 5, dtype), is_expanded=False)
 
-    listing = sparse.Marker(gaussians, log_weights, plan, MARGIN, None).listing(source, np.inf)
+    listing = sparse.CandidateFinder(gaussians, log_weights, plan, MARGIN, None).listing(
+        source, np.inf
+    )
     mask = as_mask(listing, n_rows, count)
     densities = naive.log_density(X, means, covariances, kind) + log_weights[:count]
     shortfalls = densities.max(axis=1, keepdims=True) - densities
